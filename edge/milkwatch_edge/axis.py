@@ -1,0 +1,96 @@
+"""Spectral axes: their gaps, and the one rule that puts a spectrum on a model's axis."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from milkwatch_edge.errors import InputError
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+GAP = 2.5  # a step this many times the one beside it is a gap
+COARSEST = 2.05  # a spectrum's step may be twice the model's, plus rounding
+OVERHANG = 0.25  # steps by which the model may reach past a spectrum's ends
+SAME_POINT = 0.01  # steps within which two positions differ only by rounding
+
+
+class AxisError(InputError):
+    """An axis that is unusable, or that cannot be put on the model's."""
+
+
+def checked(axis: ArrayLike) -> Floats:
+    """The axis as an array, once it is known to rise or fall strictly."""
+    values = np.asarray(axis, dtype=np.float64)
+    if values.ndim != 1 or values.size < 2 or not (np.abs(values) < 1e100).all():
+        raise AxisError("an axis needs at least two points, all of them finite")
+    steps = np.diff(values)
+    if not ((steps > 0).all() or (steps < 0).all()):
+        raise AxisError("the axis must rise or fall throughout, with no point repeated")
+    return values
+
+
+def spacing(axis: Floats) -> Floats:
+    """Each point's distance to its nearest neighbour."""
+    steps = np.abs(np.diff(axis))
+    return np.minimum(np.append(steps, np.inf), np.insert(steps, 0, np.inf))
+
+
+def runs(axis: Floats) -> list[slice]:
+    """The stretches of the axis between its gaps. No filter or interpolation may cross from one to the next."""
+    near = spacing(axis)
+    gaps = np.abs(np.diff(axis)) > GAP * np.minimum(near[:-1], near[1:])
+    return [slice(a, b) for a, b in pairwise([0, *(np.flatnonzero(gaps) + 1).tolist(), axis.size])]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Each model channel as a weighted sum of a few of the instrument's: both arrays are [channels, taps]."""
+
+    points: int
+    columns: Indices
+    weights: Floats
+
+    def __call__(self, spectra: Floats) -> Floats:
+        """[..., points] -> [..., channels]."""
+        if spectra.shape[-1] != self.points:
+            raise AxisError(f"{spectra.shape[-1]} values came with an axis of {self.points} points")
+        aligned: Floats = np.einsum("...ct,ct->...c", spectra[..., self.columns], self.weights)
+        return aligned
+
+
+def alignment(source: ArrayLike, target: ArrayLike) -> Alignment:
+    """How to put spectra on `source` onto `target`: by picking channels, or else by local cubic interpolation.
+
+    Raises AxisError unless `source` covers `target` with at most twice its step.
+    """
+    have, want = checked(source), checked(target)
+    order = np.argsort(have)
+    have, step = have[order], spacing(want)
+    right = np.clip(np.searchsorted(have, want), 1, have.size - 1)
+    nearest = np.where(want - have[right - 1] <= have[right] - want, right - 1, right)
+    if (np.abs(have[nearest] - want) <= SAME_POINT * step).all():
+        return Alignment(have.size, order[nearest, None], np.ones((want.size, 1)))
+
+    stretches = np.array([(run.start, run.stop - 1) for run in runs(have)])
+    first, last = stretches[np.searchsorted(stretches[:, 1], nearest)].T
+    outside = np.maximum(have[first] - want, want - have[last]) > OVERHANG * step
+    if outside.any():
+        raise AxisError(
+            f"the axis ({have[0]:g} to {have[-1]:g}) does not cover the model's "
+            f"({want.min():g} to {want.max():g}): nothing was measured at {want[outside][0]:g}"
+        )
+    coarse = spacing(have)[nearest] > COARSEST * np.maximum(step, np.median(step))
+    if coarse.any():
+        raise AxisError(f"the axis is more than twice as coarse as the model's near {want[coarse][0]:g}")
+
+    taps = np.arange(min(4, int((last - first).min()) + 1))
+    columns = np.clip(right - taps.size // 2, first, last - taps[-1])[:, None] + taps
+    knots = have[columns]
+    weights = np.ones(knots.shape)
+    for i in taps:  # Lagrange's basis polynomials
+        for j in taps[taps != i]:
+            weights[:, i] *= (want - knots[:, j]) / (knots[:, i] - knots[:, j])
+    return Alignment(have.size, order[columns], weights)

@@ -1,0 +1,134 @@
+"""The model card: what a model file says about itself, as JSON under the ONNX metadata key `milkwatch`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+
+from milkwatch_edge.axis import checked
+from milkwatch_edge.errors import InputError
+
+FORMAT = 1
+METADATA_KEY = "milkwatch"
+
+AxisUnit = Literal["nm", "cm-1", "um"]
+Signal = Literal["absorbance", "transmittance", "reflectance"]
+Positive = Annotated[float, Field(gt=0)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Axis(Record):
+    """Channel positions in the order of the training file. Unit and signal are null where it did not say."""
+
+    values: tuple[float, ...]
+    unit: AxisUnit | None = None
+    signal: Signal | None = None
+
+    @model_validator(mode="after")
+    def _is_monotonic(self) -> Self:
+        checked(self.values)
+        return self
+
+
+class Errors(Record):
+    """Figures of predicted minus reference, over rows that the search never saw."""
+
+    rows: int
+    rmse: Positive
+    bias: float
+    median_absolute: float
+    r2: float
+
+
+class Target(Record):
+    """A numeric output. `minimum` and `maximum` span the references it was calibrated on."""
+
+    name: Name
+    unit: str | None = None
+    minimum: float
+    maximum: float
+    validation: Errors
+    validation_with_screened: Errors
+    method: str = ""
+
+
+class Limits(Record):
+    """The monitor's limits, each passed by `confidence` of good new spectra.
+
+    `bands` holds the axis ends of each column of the outputs `q_bands` and `t2_bands`.
+    """
+
+    t2: Positive
+    q: Positive
+    confidence: float
+    monitor: str
+    components: int
+    bands: tuple[tuple[float, float], ...] = Field(min_length=1)
+
+
+class Screened(Record):
+    """A row left out of training: for one target, or for all of them where `target` is null."""
+
+    row: int
+    sample: str
+    target: str | None
+    reason: str
+
+
+class Training(Record):
+    """The data behind the model. `folds` says what was held out together, such as "5 folds by sample"."""
+
+    sha256: str
+    rows: int
+    samples: int
+    folds: str
+    simulated: bool = False
+    screened: tuple[Screened, ...] = ()
+
+
+class Probe(Record):
+    """A spectrum and its expected outputs, each flattened."""
+
+    spectrum: tuple[float, ...]
+    outputs: dict[str, tuple[float, ...]]
+
+
+class Card(Record):
+    format: int = FORMAT
+    name: Name
+    axis: Axis
+    targets: tuple[Target, ...]
+    limits: Limits
+    training: Training
+    recipe: dict[str, JsonValue]
+    versions: dict[str, str]
+    probe: Probe
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len({target.name for target in self.targets}) != len(self.targets):
+            raise ValueError("two targets have the same name")
+        if len(self.probe.spectrum) != len(self.axis.values):
+            raise ValueError("the probe spectrum is not as long as the axis")
+        return self
+
+
+class _Version(BaseModel):
+    format: int = Field(ge=1)
+
+
+def parse_card(text: str) -> Card:
+    """Read a card, refusing one of a later format before its fields can mislead."""
+    try:
+        if (version := _Version.model_validate_json(text).format) > FORMAT:
+            raise InputError(
+                f"its format is version {version}, and this milkwatch reads up to {FORMAT}; upgrade milkwatch"
+            )
+        return Card.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "its top level"
+        raise InputError(f"its card is damaged at {place}: {first['msg']}") from None

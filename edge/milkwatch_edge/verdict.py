@@ -1,0 +1,90 @@
+"""The rule that turns a model's outputs into a verdict. The lab's `predict` and the daemon both use it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from milkwatch_edge.axis import Floats
+from milkwatch_edge.card import Card
+
+Quality = Literal["good", "uncertain", "bad"]
+Band = tuple[float, float]
+
+BANDS_NAMED = 3
+LARGEST = 1e30  # no instrument sends this, and its powers would overflow inside a model
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What one spectrum gave. Every number is finite; a `bad` verdict has none, and `detail` says why.
+
+    `bands` are the stretches of the axis that contributed most to a `q` or `t2` flag, largest first.
+    """
+
+    quality: Quality
+    reasons: tuple[str, ...] = ()
+    values: Mapping[str, float] = field(default_factory=dict)
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    t2: float | None = None
+    q: float | None = None
+    bands: tuple[Band, ...] = ()
+    detail: str | None = None
+
+
+def bad(reason: str, detail: str) -> Verdict:
+    return Verdict("bad", (reason,), detail=detail)
+
+
+def refusals(spectra: Floats) -> dict[int, Verdict]:
+    """The rows of [N, channels] that no model should be asked about, by row."""
+    low, high = spectra.min(axis=1), spectra.max(axis=1)
+    size = np.maximum(np.abs(low), np.abs(high))
+    refused = {}
+    with np.errstate(invalid="ignore", over="ignore"):
+        for row in np.flatnonzero(~((size < LARGEST) & (high - low > 1e-9 * size))).tolist():
+            if size[row] < LARGEST:
+                refused[row] = bad("flat", "every channel has the same value")
+            else:
+                refused[row] = bad("non_finite", "the spectrum holds NaN, infinity or a value beyond 1e30")
+    return refused
+
+
+def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
+    """One verdict for each row of the model's outputs."""
+    finite = np.isfinite(np.column_stack(list(outputs.values()))).all(axis=1).tolist()
+    columns = (outputs[name].tolist() for name in ("t2", "q", "values", "low", "high"))
+    limits, names = card.limits, [target.name for target in card.targets]
+    verdicts = []
+    for row, (t2, q, values, lows, highs) in enumerate(zip(*columns, strict=True)):
+        if not finite[row]:
+            verdicts.append(bad("non_finite", "the model gives no finite answer for this spectrum"))
+            continue
+        reasons = ["t2"] * (t2 > limits.t2) + ["q"] * (q > limits.q)
+        bands: tuple[Band, ...] = ()
+        if reasons:
+            worst = "q_bands" if q / limits.q >= t2 / limits.t2 else "t2_bands"
+            bands = _leading_bands(limits.bands, outputs[worst][row])
+        for target, value, low, high in zip(card.targets, values, lows, highs, strict=True):
+            margin = (high - low) / 2
+            if not target.minimum - margin <= value <= target.maximum + margin:
+                reasons.append(f"range:{target.name}")
+        verdicts.append(
+            Verdict(
+                "uncertain" if reasons else "good",
+                tuple(reasons),
+                dict(zip(names, values, strict=True)),
+                dict(zip(names, zip(lows, highs, strict=True), strict=True)),
+                t2,
+                q,
+                bands,
+            )
+        )
+    return verdicts
+
+
+def _leading_bands(bands: tuple[Band, ...], shares: Floats) -> tuple[Band, ...]:
+    """The largest contributors, without those under a quarter of the first."""
+    order = np.argsort(-shares)[:BANDS_NAMED]
+    return tuple(bands[i] for i in order if shares[i] >= shares[order[0]] / 4)

@@ -1,0 +1,36 @@
+"""A data set in memory: spectra on one axis, and the text that came with each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.card import AxisUnit, Signal
+
+
+@dataclass(frozen=True)
+class Spectra:
+    """`values` is [rows, channels] on `axis`, with NaN where a cell could not be read.
+
+    `columns` holds every other column as text. `places` says where each row came from, such as
+    "milk.csv, line 12", for messages.
+    """
+
+    axis: Floats
+    values: Floats
+    places: Sequence[str]
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    unit: AxisUnit | None = None
+    signal: Signal | None = None
+    simulated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Indices) -> Self:
+        return replace(
+            self,
+            values=self.values[rows],
+            places=[self.places[row] for row in rows],
+            columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
+        )
