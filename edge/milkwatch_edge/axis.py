@@ -35,11 +35,12 @@ def checked(axis: ArrayLike) -> Floats:
 def spacing(axis: Floats) -> Floats:
     """Each point's distance to its nearest neighbour."""
     steps = np.abs(np.diff(axis))
-    return np.minimum(np.append(steps, np.inf), np.insert(steps, 0, np.inf))
+    nearest: Floats = np.minimum(np.append(steps, np.inf), np.insert(steps, 0, np.inf))
+    return nearest
 
 
 def runs(axis: Floats) -> list[slice]:
-    """The stretches of the axis between its gaps. No filter or interpolation may cross from one to the next."""
+    """The stretches of the axis between its gaps. No filter or interpolation may cross a gap."""
     near = spacing(axis)
     gaps = np.abs(np.diff(axis)) > GAP * np.minimum(near[:-1], near[1:])
     return [slice(a, b) for a, b in pairwise([0, *(np.flatnonzero(gaps) + 1).tolist(), axis.size])]
@@ -62,7 +63,7 @@ class Alignment:
 
 
 def alignment(source: ArrayLike, target: ArrayLike) -> Alignment:
-    """How to put spectra on `source` onto `target`: by picking channels, or else by local cubic interpolation.
+    """How to put spectra on `source` onto `target`: by picking channels, or else by cubic interpolation.
 
     Raises AxisError unless `source` covers `target` with at most twice its step.
     """

@@ -53,7 +53,7 @@ def refusals(spectra: Floats) -> dict[int, Verdict]:
 
 def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
     """One verdict for each row of the model's outputs."""
-    finite = np.isfinite(np.column_stack(list(outputs.values()))).all(axis=1).tolist()
+    finite = np.all(np.isfinite(np.column_stack(list(outputs.values()))), axis=1).tolist()
     columns = (outputs[name].tolist() for name in ("t2", "q", "values", "low", "high"))
     limits, names = card.limits, [target.name for target in card.targets]
     verdicts = []
