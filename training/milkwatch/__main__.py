@@ -1,0 +1,3 @@
+from milkwatch.cli import main
+
+raise SystemExit(main())

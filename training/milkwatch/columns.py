@@ -1,0 +1,94 @@
+"""The text columns of a data set, read as names, numbers or times."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+
+from milkwatch.spectra import Spectra
+from milkwatch_edge.axis import Floats
+from milkwatch_edge.errors import InputError
+
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+NAMES_LISTED = 30
+
+
+def key(name: str) -> str:
+    """What `Total Solids` and `total_solids` have in common."""
+    return "".join(name.replace("_", " ").split()).casefold()
+
+
+def number(cell: str) -> float:
+    """The finite decimal number in a cell, or NaN. Python's `float` would also take `1_0` and `inf`."""
+    value = float(cell) if _NUMBER.fullmatch(cell := cell.strip()) else math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+def has(spectra: Spectra, name: str) -> bool:
+    return key(name) in map(key, spectra.columns)
+
+
+def text(spectra: Spectra, name: str) -> Sequence[str]:
+    """A column's cells, its name matched whatever its case or spacing."""
+    for header, cells in spectra.columns.items():
+        if key(header) == key(name):
+            return cells
+    names = [*spectra.columns]
+    listed = ", ".join(names[:NAMES_LISTED]) + ", ..." * (len(names) > NAMES_LISTED)
+    source = spectra.places[0].rsplit(", line ", 1)[0] if len(spectra) else "the table"
+    others = f"the columns are: {listed}" if names else "it has channels only, so add that column"
+    raise InputError(f"{source}: there is no column {name!r}; {others}")
+
+
+def numbers(spectra: Spectra, name: str) -> Floats:
+    """A column as [rows], with NaN for a blank cell."""
+    cells = text(spectra, name)
+    values = np.array([number(cell) for cell in cells], dtype=np.float64)
+    for row in np.flatnonzero(np.isnan(values)):
+        if cells[row].strip():
+            raise InputError(
+                f"{spectra.places[row]}, column {name!r}: {cells[row][:40]!r} is not a finite number; "
+                "write it like 3.95, or leave the cell empty if it was not measured"
+            )
+    return values
+
+
+def samples(spectra: Spectra) -> list[str]:
+    """Each row's sample: its `sample` cell, or else its number, counted from 1."""
+    cells = text(spectra, "sample") if has(spectra, "sample") else [""] * len(spectra)
+    names = [cell.strip() for cell in cells]
+    taken = set(names)
+    for row in (row for row, name in enumerate(names) if not name):
+        names[row] = str(row + 1)
+        while names[row] in taken:  # it must not pass for a replicate of the sample of that name
+            names[row] = f"row {names[row]}"
+    return names
+
+
+def times(spectra: Spectra) -> Floats | None:
+    """The `time` column as epoch seconds, NaN where blank. Times without a zone count as UTC."""
+    if not has(spectra, "time"):
+        return None
+    seconds = np.full(len(spectra), np.nan)
+    zoned = set()
+    for row, cell in enumerate(text(spectra, "time")):
+        if cell.strip():
+            place = f"{spectra.places[row]}, column 'time'"
+            moment = _moment(cell.strip(), place)
+            zoned.add(moment.tzinfo is not None)
+            if len(zoned) > 1:
+                raise InputError(f"{place}: some times have a zone and some do not; give all of them one")
+            seconds[row] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return seconds
+
+
+def _moment(cell: str, place: str) -> datetime:
+    try:
+        if _ISO_DATE.match(cell):  # fromisoformat would read some epoch numbers as dates
+            return datetime.fromisoformat(cell.upper())
+    except ValueError:
+        pass
+    raise InputError(f"{place}: {cell[:40]!r} is not an ISO time; write it like 2027-01-02T10:00:00Z")
