@@ -47,7 +47,7 @@ def numbers(spectra: Spectra, name: str) -> Floats:
     """A column as [rows], with NaN for a blank cell."""
     cells = text(spectra, name)
     values = np.array([number(cell) for cell in cells], dtype=np.float64)
-    for row in np.flatnonzero(np.isnan(values)):
+    for row in np.flatnonzero(np.isnan(values)).tolist():
         if cells[row].strip():
             raise InputError(
                 f"{spectra.places[row]}, column {name!r}: {cells[row][:40]!r} is not a finite number; "

@@ -107,7 +107,8 @@ def _measured(milk: Floats, rng: np.random.Generator) -> Floats:
     values = milk * (1 + path) + 0.25 * path * WATER
     values += per_scan(0.5) * WARMING + per_scan(0.002) * CARBON_DIOXIDE
     values += per_scan(0.003) + per_scan(0.002) * (AXIS - AXIS.mean()) / np.ptp(AXIS)
-    return values + NOISE * rng.standard_normal(milk.shape)
+    values += NOISE * rng.standard_normal(milk.shape)
+    return values
 
 
 def with_faults(spectra: Spectra, faults: Mapping[int, Fault]) -> Spectra:

@@ -120,7 +120,7 @@ def _spectrum(cells: Sequence[str], place: str) -> Floats:
             if len(parsed := orjson.loads(b"[%b]" % joined)) == len(cells):
                 return np.fromiter(parsed, np.float64, len(parsed))
     values = np.array([number(cell) for cell in cells])
-    commas = [cells[i] for i in np.flatnonzero(np.isnan(values)) if _DECIMAL_COMMA.match(cells[i])]
+    commas = list(filter(_DECIMAL_COMMA.match, cells))
     if len(commas) > len(cells) / 2:
         raise InputError(f"{place}: {commas[0][:40]!r} has a comma; save the table with decimal points")
     return values

@@ -1,0 +1,23 @@
+"""`milkwatch inspect`: a model file's card, once the file has passed its self-test."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from milkwatch.commands.summary import print_summary
+from milkwatch_edge.model import Model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a model file from `milkwatch train`")
+    parser.add_argument("--json", action="store_true", help="print the whole card as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    model = Model.load(args.model)
+    if args.json:
+        print(model.card.model_dump_json(indent=2))
+    else:
+        print_summary(model.card, sys.stdout)
+        print(f"\nThe self-test passed. Results name this model {model.id!r}.")
+    return 0
