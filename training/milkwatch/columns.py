@@ -11,7 +11,7 @@ from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 NAMES_LISTED = 30
 

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from milkwatch_edge.errors import InputError
@@ -18,11 +19,15 @@ def numbered_rows(path: Path) -> Iterator[Row]:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: the file is over the limit of {MAX_BYTES >> 30} GiB; split it")
         with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, strict=True, skipinitialspace=True)
-            for cells in reader:
+            for text in file:
+                if '"' in text:
+                    reader = csv.reader(chain([text], file), strict=True, skipinitialspace=True)
+                    cells, lines = next(reader), reader.line_num
+                else:  # several times faster than csv
+                    cells, lines = text.rstrip("\r\n").split(","), 1
                 if any(map(str.strip, cells)):
                     yield line, cells
-                line = reader.line_num + 1
+                line += lines
     except OSError as error:
         raise InputError(f"{path}: cannot read the file: {error.strerror}") from None
     except UnicodeDecodeError:

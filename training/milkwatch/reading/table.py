@@ -18,6 +18,7 @@ from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 
 MAX_VALUES = 500_000_000
+SUMMARY_LABELS = ("total", "sum", "mean", "average")
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+,\d")
 _NUMERALS = b"0123456789+-.eE, "
 
@@ -58,6 +59,8 @@ def read_table(source: str, rows: Iterator[Row]) -> Spectra:
             columns[name].append(unguarded(cells[column].strip()))
     if not places:
         raise InputError(f"{source}: there is a header but no spectrum; add one row per spectrum")
+    if len(places) > 2 and (label := key(cells[0])) in SUMMARY_LABELS:
+        raise InputError(f"{places[-1]}: the {label} of the rows above is no spectrum; remove the row")
     flags = next((cells for name, cells in columns.items() if key(name) == "simulated"), [])
     return Spectra(
         layout.axis,
@@ -108,7 +111,7 @@ def _remedy(names: Sequence[str]) -> str:
     for mark, called in ((";", "semicolons"), ("\t", "tabs")):
         if any(mark in name for name in names):
             return f"the cells seem separated by {called}, so save the table with commas and decimal points"
-    return "the first row must be the header, with each channel's position as a plain number such as 1650.5"
+    return "the first row must be the header, with each channel as a plain number such as 1650.5"
 
 
 def _spectrum(cells: Sequence[str], place: str) -> Floats:
