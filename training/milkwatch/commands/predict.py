@@ -5,10 +5,12 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
 from milkwatch.columns import samples
 from milkwatch.reading import read_spectra
 from milkwatch.writing import Cell, write_rows
-from milkwatch_edge.axis import AxisError, alignment
+from milkwatch_edge.axis import Alignment, AxisError, Floats, alignment
 from milkwatch_edge.card import Card
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
@@ -34,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     verdicts = [
         verdict
         for start in range(0, len(spectra), ROWS_AT_ONCE)
-        for verdict in model.assess(align(spectra.values[start : start + ROWS_AT_ONCE]))
+        for verdict in model.assess(_aligned(align, spectra.values[start : start + ROWS_AT_ONCE]))
     ]
     rows = (_row(model.card, *pair) for pair in zip(samples(spectra), verdicts, strict=True))
     write_rows([_header(model.card), *rows], sys.stdout)
@@ -45,6 +47,11 @@ def run(args: argparse.Namespace) -> int:
         f"{counts['good']} good, {counts['uncertain']} uncertain, {counts['bad']} bad{note}", file=sys.stderr
     )
     return 0
+
+
+def _aligned(align: Alignment, values: Floats) -> Floats:
+    """As on the line, an unreadable channel spoils its spectrum even where the model does not use it."""
+    return np.where(np.isnan(values).any(axis=1, keepdims=True), np.nan, align(values))
 
 
 def _header(card: Card) -> list[Cell]:

@@ -1,0 +1,105 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+
+from milkwatch.cli import main
+from milkwatch.demo.data import earlier_and_later
+from milkwatch.simulate import simulate_milk
+from milkwatch.writing import write_table
+from milkwatch_edge.errors import InputError
+
+
+@contextmanager
+def demo(folder, *options):
+    """The demo once its first reading is shown, with its daemon. Both must then leave nothing behind."""
+    (scratch := folder / "scratch").mkdir()
+    with subprocess.Popen(
+        [sys.executable, "-m", "milkwatch", "demo", *map(str, options)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"TMPDIR": str(scratch)},
+    ) as process:
+        try:
+            assert any(line.startswith("sample") for line in process.stdout), process.stderr.read()
+            children = psutil.Process(process.pid).children()
+            (daemon,) = (child for child in children if "milkwatch_edge" in child.cmdline())
+            yield process, daemon
+        finally:
+            process.terminate()
+    assert not psutil.wait_procs(children, timeout=30)[1]
+    assert not list(scratch.glob("milkwatch*"))
+
+
+@pytest.fixture
+def small_table(tmp_path):
+    milk = simulate_milk(60, replicates=1)
+    columns = {name.title(): milk.columns[name] for name in ("sample", "time", "fat")}
+    milk = replace(milk, axis=milk.axis[900:], values=milk.values[:, 900:], columns=columns)
+    with (tmp_path / "milk.csv").open("w") as file:
+        write_table(milk, file)
+    return tmp_path / "milk.csv"
+
+
+def test_the_demo_flags_its_faults_and_ends_by_itself(tmp_path):
+    with demo(tmp_path, "--rate", 50) as (process, _):
+        out, err = process.stdout.read(), process.stderr.read()
+        assert process.wait(60) == 0, err
+    rows = re.findall(r"^sim\d+ .*", out, re.MULTILINE)
+    assert len(rows) == 60
+    for fault in ("air bubble", "added water", "fouling"):
+        assert {row.split()[7] for row in rows if fault in row} == {"uncertain"}
+    clean = [row for row in rows if "[" not in row]
+    assert sum(row.endswith("good") for row in clean) >= 0.85 * len(clean)
+    assert "60 simulated readings" in out
+    assert float(re.search(r"fat: RMSEP (\S+)", out)[1]) < 0.1
+    assert "\x1b" not in out + err
+    assert "Traceback" not in err
+
+
+def test_with_a_table_the_later_rows_are_streamed(tmp_path, small_table):
+    with demo(tmp_path, "--data", small_table, "--count", 5) as (process, _):
+        assert re.findall(r"sim\d+", process.stdout.read()) == [f"sim{i:04}" for i in range(43, 48)]
+        assert process.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("mishap", "status", "message"),
+    [
+        (lambda demo, daemon: demo.send_signal(signal.SIGINT), 130, ""),
+        (lambda demo, daemon: demo.terminate(), 143, ""),
+        (lambda demo, daemon: demo.stdout.close(), 141, ""),
+        (lambda demo, daemon: daemon.kill(), 1, "the daemon ended"),
+    ],
+    ids=["ctrl-c", "sigterm", "closed pipe", "dead daemon"],
+)
+def test_the_demo_cleans_up_however_it_ends(tmp_path, small_table, mishap, status, message):
+    with demo(tmp_path, "--data", small_table, "--rate", 2) as (process, daemon):
+        mishap(process, daemon)
+        assert process.wait(60) == status
+        err = process.stderr.read()
+    assert message in err
+    assert "Traceback" not in err
+
+
+def test_a_table_is_cut_by_time_and_never_through_a_sample():
+    milk = simulate_milk(5, replicates=2)
+    earlier, later = earlier_and_later(milk.take(np.arange(10)[::-1]))
+    assert earlier.columns["sample"] == milk.columns["sample"][:8]
+    assert later.columns["sample"] == ["sim0005"] * 2
+    with pytest.raises(InputError, match="no sample is left"):
+        earlier_and_later(simulate_milk(1, replicates=4))
+
+
+def test_a_table_without_the_usual_targets_asks_for_one(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("brix,1,2\n" + "1,2,3\n" * 10)
+    assert main(["demo", "--data", str(tmp_path / "a.csv")]) == 2
+    assert "name a column with --target" in capsys.readouterr().err
