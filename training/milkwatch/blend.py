@@ -1,0 +1,53 @@
+"""What a search returns for a target: fitted pipelines, and the weight of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import nnls
+
+from milkwatch.regressors import Regressor
+from milkwatch.views import Chain, describe, through
+from milkwatch_edge.axis import Floats
+
+LEAST_WEIGHT = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    steps: Chain
+    regressor: Regressor
+    weight: float = 1.0
+
+    def predict(self, x: Floats) -> Floats:
+        return self.regressor.apply(through(self.steps, x))
+
+
+Blend = tuple[Member, ...]
+
+
+def predict(blends: Sequence[Blend], x: Floats) -> Floats:
+    """[N, channels] -> [N, targets]."""
+    return np.column_stack([sum(member.weight * member.predict(x) for member in blend) for blend in blends])
+
+
+def summary(blend: Blend) -> str:
+    first = max(blend, key=lambda member: member.weight)
+    pipeline = f"{describe(first.steps)} > {first.regressor if len(blend) == 1 else first.regressor.name}"
+    return pipeline if len(blend) == 1 else f"blend of {len(blend)}, {first.weight:.0%} {pipeline}"
+
+
+def blended(members: Sequence[Member], residuals: Floats, shares: Floats, shrinkage: float) -> Blend:
+    """Weight members by their held-out residuals [n, members]: non-negative, summing to one (Breiman, 1996).
+
+    `shrinkage` acts like that many more samples on which the members' errors are independent. It spreads the
+    weight over members of about equal merit, the more so the smaller the set. `shares` [n] weights the rows.
+    """
+    rows = residuals * np.sqrt(shares / shares.sum())[:, None]
+    sizes = np.linalg.norm(rows, axis=0) + 1e-150
+    system = np.vstack([rows, np.diag(sizes * np.sqrt(shrinkage / shares.sum()))]) / sizes.min()
+    # Minimising |system @ w|² + (sum(w) - 1)² gives the constrained solution times a constant.
+    weights = nnls(np.vstack([system, np.ones(len(members))]), np.append(np.zeros(len(system)), 1))[0]
+    weights[weights < min(LEAST_WEIGHT * weights.sum(), weights.max())] = 0
+    weights /= weights.sum()
+    return tuple(replace(m, weight=w) for m, w in zip(members, weights.tolist(), strict=True) if w)

@@ -1,0 +1,134 @@
+"""From a data set and a recipe to a fitted calibration: predictions, their intervals and a monitor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from milkwatch.affine import Array
+from milkwatch.blend import Blend
+from milkwatch.dataset import Dataset
+from milkwatch.folds import folds, with_duplicates_joined
+from milkwatch.intervals import Intervals
+from milkwatch.monitor import Monitor
+from milkwatch.recipe import Recipe
+from milkwatch.screening import Exclusion, without
+from milkwatch.search import Fixed
+from milkwatch.validation import Progress, attempts
+from milkwatch_edge.axis import Floats
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.verdict import refusals
+
+FEWEST_SAMPLES = 10
+LEAST_EXPLAINED = 0.1  # of the squared error that predicting the mean makes
+LEAST_GAIN = 3.84  # and n log(that error / the model's) must pass chi-squared at 95%
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """`data` is as given, less dropped targets. `trusted` is its `y` with screened references blank.
+
+    `held_out` [rows, targets] holds predictions from searches that never saw the row, NaN for an unusable spectrum.
+    `recipe` is the one that the search ended on: it fits the same blends again without searching.
+    """
+
+    data: Dataset
+    recipe: Recipe
+    blends: list[Blend]
+    monitor: Monitor
+    intervals: Intervals
+    exclusions: list[Exclusion]
+    trusted: Floats
+    held_out: Floats
+    folds: int
+
+    def outputs(self, x: Array, values: Array) -> dict[str, Array]:
+        """The model file's outputs, given the blends' predictions `values` for x."""
+        watched, (t2_limit, q_limit) = self.monitor.outputs(x), self.monitor.limits.tolist()
+        half = self.intervals.half_widths(watched["t2"] / t2_limit + watched["q"] / q_limit)
+        return {"values": values, "low": values - half, "high": values + half, **watched}
+
+
+def calibrate(given: Dataset, recipe: Recipe, progress: Progress | None = None) -> Calibration:
+    unusable = [Exclusion(row, None, str(verdict.detail)) for row, verdict in refusals(given.x).items()]
+    data, usable = without(given, unusable)
+    _check(data)
+    data, rows = with_duplicates_joined(data), np.flatnonzero(usable)
+    splits = folds(data, recipe.folds, recipe.seed)
+    _check(data, splits)
+    final, *trials = attempts(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
+
+    predicted, baseline = np.empty(data.y.shape), np.empty(data.y.shape)
+    for held, trial in zip(splits, trials, strict=True):
+        predicted[held], baseline[held] = trial.predicted, trial.means
+    clean, sound = without(data, final.exclusions)
+    kept = _predictable(clean, predicted[sound], baseline[sound], recipe)
+    clean, blends = clean.only(kept), [final.blends[target] for target in kept]
+
+    if progress:
+        progress("Fitting the monitor", 0, 1)
+    monitor = recipe.monitor.fit(clean, [held[sound] for held in splits if held[sound].any()])
+    # Screened references count here: nothing proves that they, and not the model, were wrong.
+    residuals = (predicted - data.y)[sound][:, kept]
+    intervals = Intervals.of(residuals, monitor.held_out @ (1 / monitor.limits), _samples(clean))
+
+    exclusions = unusable + [
+        Exclusion(int(rows[e.row]), e.target, e.reason)
+        for e in final.exclusions
+        if e.target in (None, *clean.targets)
+    ]
+    trusted, held_out = np.full((2, len(given), len(kept)), np.nan)
+    trusted[rows[sound]], held_out[rows] = clean.y, predicted[:, kept]
+    return Calibration(
+        data=given.only(kept),
+        recipe=recipe.model_copy(update={"search": Fixed.of(clean.targets, blends)}),
+        blends=blends,
+        monitor=monitor,
+        intervals=intervals,
+        exclusions=sorted(exclusions, key=lambda exclusion: exclusion.row),
+        trusted=trusted,
+        held_out=held_out,
+        folds=len(splits),
+    )
+
+
+def _samples(data: Dataset) -> list[int]:
+    return [len(np.unique(data.samples[~np.isnan(y)])) for y in data.y.T]
+
+
+def _check(data: Dataset, splits: list[np.ndarray] | None = None) -> None:
+    """Refuse data on which no validation could mean anything."""
+    for name, y, samples in zip(data.targets, data.y.T, _samples(data), strict=True):
+        known = ~np.isnan(y)
+        if samples < FEWEST_SAMPLES:
+            raise InputError(
+                f"{name!r} has {samples} distinct samples with a reference and a usable spectrum; "
+                f"a calibration needs at least {FEWEST_SAMPLES}, and 50 or more to be useful"
+            )
+        if np.ptp(y[known]) == 0:
+            raise InputError(
+                f"{name!r} is {y[known][0]:g} in every row; calibrate on samples in which it varies"
+            )
+        for held in splits or ():
+            if len(np.unique(data.samples[known & ~held])) < FEWEST_SAMPLES // 2:
+                raise InputError(f"nearly all references of {name!r} are in one group; use smaller groups")
+    if splits and len(np.unique(data.groups)) < 3:
+        raise InputError(f"the rows form {len(np.unique(data.groups))} groups; validation needs at least 3")
+
+
+def _predictable(data: Dataset, predicted: Floats, baseline: Floats, recipe: Recipe) -> list[int]:
+    """The targets to go on with."""
+    model, mean = (np.nansum((guess - data.y) ** 2, axis=0) + 1e-300 for guess in (predicted, baseline))
+    useful = (1 - model / mean >= LEAST_EXPLAINED) & (_samples(data) * np.log(mean / model) >= LEAST_GAIN)
+    if useful.all() or recipe.unpredictable == "keep":
+        return list(range(len(useful)))
+    if recipe.unpredictable == "drop" and useful.any():
+        return np.flatnonzero(useful).tolist()
+    named = ", ".join(
+        f"{data.targets[j]!r} (held-out error {np.sqrt(model[j] / mean[j]):.0%} of the mean's)"
+        for j in np.flatnonzero(~useful)
+    )
+    advice = ", or go on without it by --drop-unpredictable" if useful.any() else ""
+    raise InputError(
+        f"the spectra predict {named} no better than its mean does; "
+        f"check that references and spectra belong to the same samples{advice}"
+    )

@@ -1,0 +1,68 @@
+"""A calibration as one float64 ONNX graph, with every affine step folded into what follows it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+
+import ndonnx as ndx
+import numpy as np
+import onnx
+
+from milkwatch.affine import Affine, Array
+from milkwatch.blend import Blend
+from milkwatch.calibration import Calibration
+from milkwatch.regressors import Regressor
+from milkwatch.steps import AffineStep
+from milkwatch.views import Chain
+from milkwatch_edge.model import INPUT
+
+
+def graph(calibration: Calibration) -> onnx.ModelProto:
+    x = ndx.argument(shape=("N", len(calibration.data.axis)), dtype=ndx.float64)
+    outputs = calibration.outputs(x, folded(calibration.blends, x))
+    return ndx.build({INPUT: x}, outputs)
+
+
+def _split(steps: Chain) -> tuple[Chain, list[Affine]]:
+    """The trunk, which ends with the last step that is not affine, and the maps after it."""
+    tail: list[Affine] = []
+    while steps and isinstance(steps[-1], AffineStep):
+        tail.insert(0, steps[-1].affine_)
+        steps = steps[:-1]
+    return steps, tail
+
+
+def folded(blends: Sequence[Blend], x: Array) -> Array:
+    """The blends' predictions [N, targets]. Each trunk is computed once, and its linear members are one matrix."""
+    xp, reached = x.__array_namespace__(), {Chain(): x}
+
+    def after(trunk: Chain) -> Array:
+        if trunk not in reached:
+            before, maps = _split(trunk[:-1])
+            z = after(before)
+            reached[trunk] = trunk[-1].apply(reduce(Affine.then, maps)(z) if maps else z)
+        return reached[trunk]
+
+    linear: dict[Chain, list[Affine]] = defaultdict(list)
+    curved: list[tuple[Chain, Affine, Regressor, Affine]] = []
+    for column, blend in zip(np.eye(len(blends)), blends, strict=True):
+        for member in blend:
+            trunk, maps = _split(member.steps)
+            projection = reduce(
+                lambda later, earlier: earlier.then(later), reversed(maps), member.regressor.projection_
+            )
+            placed = Affine.dense(member.weight * column[None])
+            if member.regressor.linear:
+                linear[trunk].append(projection.then(placed))
+            else:
+                curved.append((trunk, projection, member.regressor, placed))
+    terms = [
+        Affine.dense(np.sum([m.matrix for m in maps], axis=0), np.sum([m.offset for m in maps], axis=0))(
+            after(trunk)
+        )
+        for trunk, maps in linear.items()
+    ]
+    terms += [
+        placed(regressor.head(projection(after(trunk)))) for trunk, projection, regressor, placed in curved
+    ]
+    return reduce(xp.add, terms)

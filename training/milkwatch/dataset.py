@@ -1,0 +1,99 @@
+"""What a calibration learns from: numbers only, with the rows that belong together marked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from milkwatch_edge.axis import Floats, Indices, checked
+from milkwatch_edge.errors import InputError
+
+Mask = NDArray[np.bool_]
+
+
+def codes(labels: ArrayLike) -> Indices:
+    """Labels [n] or rows of labels [n, k] as 0, 1, 2..., in the labels' own order."""
+    values = np.asarray(labels)
+    values = values.astype(str) if values.dtype == object else values
+    return np.unique(values, axis=0 if values.ndim > 1 else None, return_inverse=True)[1].reshape(len(values))
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Spectra `x` [n, channels] on `axis`, and references `y` [n, targets] with NaN for "not measured".
+
+    Rows with the same number in `samples` are replicates. Rows with the same number in `groups` stay on one side
+    of every split, and a sample lies within one group.
+    """
+
+    axis: Floats
+    x: Floats
+    y: Floats
+    samples: Indices
+    groups: Indices
+    targets: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        x: Floats,
+        y: ArrayLike | None = None,
+        axis: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """From scikit-learn's arguments. Rows of one group with the same references count as replicates."""
+        n, p = x.shape
+        positions = np.arange(p, dtype=np.float64) if axis is None else checked(axis)
+        references = np.empty((n, 0)) if y is None else np.asarray(y, dtype=np.float64).reshape(n, -1)
+        together = np.arange(n) if groups is None else codes(groups)
+        if len(positions) != p:
+            raise InputError(f"the axis has {len(positions)} points, and the spectra have {p}")
+        if len(together) != n:
+            raise InputError(f"there are {len(together)} group labels for {n} spectra")
+        samples = codes(np.column_stack([together, np.nan_to_num(references, nan=np.inf)]))
+        names = tuple(f"y{j}" for j in range(references.shape[1]))
+        return cls(positions, x, references, samples, together, names)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Indices | Mask) -> Self:
+        return replace(
+            self, x=self.x[rows], y=self.y[rows], samples=self.samples[rows], groups=self.groups[rows]
+        )
+
+    def only(self, targets: Sequence[int]) -> Self:
+        return replace(self, y=self.y[:, list(targets)], targets=tuple(self.targets[j] for j in targets))
+
+    def measured(self, targets: Sequence[int]) -> Self:
+        """Only these targets, and only the rows that have all of them."""
+        narrowed = self.only(targets)
+        known = ~np.isnan(narrowed.y).any(axis=1)
+        return narrowed if known.all() else narrowed.take(known)
+
+    def targets_by_rows(self) -> Iterator[list[int]]:
+        """The targets in sets that were measured on the same rows, and so can share a decomposition."""
+        pattern = codes(np.isnan(self.y).T)
+        for value in np.unique(pattern):
+            yield np.flatnonzero(pattern == value).tolist()
+
+    def at_most(self, rows: int) -> Self:
+        """No more than this many rows, evenly spaced."""
+        return self if len(self) <= rows else self.take(np.arange(rows) * len(self) // rows)
+
+    def shares(self) -> Floats:
+        """Each row's weight [n], such that a sample counts once however often it was scanned."""
+        return 1 / np.bincount(self.samples)[self.samples]
+
+    def averaged(self) -> Self:
+        """One row for each sample."""
+        _, first, sample, counts = np.unique(
+            self.samples, return_index=True, return_inverse=True, return_counts=True
+        )
+        if len(first) == len(self):
+            return self
+        mean: Any = sparse.csr_array((1 / counts[sample], (sample, np.arange(len(self)))))
+        return replace(self.take(first), x=mean @ self.x, y=mean @ self.y)

@@ -1,0 +1,139 @@
+"""The model file: the compiled graph with its card, proven against the Python pipeline."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+import numpy as np
+import onnx
+
+from milkwatch.blend import predict, summary
+from milkwatch.calibration import Calibration
+from milkwatch.compiler import graph
+from milkwatch.validation import errors
+from milkwatch_edge.axis import Floats
+from milkwatch_edge.card import (
+    METADATA_KEY,
+    Axis,
+    AxisUnit,
+    Card,
+    Limits,
+    Probe,
+    Screened,
+    Signal,
+    Target,
+    Training,
+)
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.model import Model
+
+AGREEMENT = 1e-6  # of a target's SD, or of a statistic's limit
+LIBRARIES = ("milkwatch", "numpy", "scipy", "scikit-learn", "ndonnx", "onnx", "onnxruntime")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What the card says that the numbers cannot. `held_out_by` is what the folds kept together."""
+
+    name: str
+    samples: Sequence[str] | None = None
+    held_out_by: str = "sample"
+    units: Mapping[str, str] = field(default_factory=dict)
+    axis_unit: AxisUnit | None = None
+    signal: Signal | None = None
+    simulated: bool = False
+
+
+def model_file(calibration: Calibration, labels: Labels) -> bytes:
+    """The file's content. Raises InputError unless onnxruntime reproduces Python on the training spectra."""
+    sound = np.flatnonzero(~np.isnan(calibration.trusted).all(axis=1))
+    proto = graph(calibration)
+    card = _card(calibration, labels, calibration.data.x[sound[:1]])
+    onnx.helper.set_model_props(proto, {METADATA_KEY: card.model_dump_json()})
+    content: bytes = proto.SerializeToString()
+    try:
+        model = Model(content)
+        for rows in np.array_split(sound, len(sound) // 1000 + 1):
+            _compare(calibration, model, calibration.data.x[rows])
+    except InputError as error:
+        raise InputError(
+            f"the compiled model is not the fitted one, so it was not written: {error}"
+        ) from None
+    return content
+
+
+def _expected(calibration: Calibration, x: Floats) -> dict[str, Floats]:
+    return calibration.outputs(x, predict(calibration.blends, x))
+
+
+def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
+    got, (t2, q) = model.run(x), calibration.monitor.limits
+    scales = {"t2": t2, "t2_bands": t2, "q": q, "q_bands": q}
+    for name, expected in _expected(calibration, x).items():
+        worst = np.max(
+            np.abs(got[name] - expected) / scales.get(name, np.nanstd(calibration.trusted, axis=0))
+        )
+        if not worst <= AGREEMENT:
+            raise InputError(f"`{name}` differs by {worst:.1e} of its scale, and {AGREEMENT:g} is allowed")
+
+
+def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
+    data, monitor, settings = calibration.data, calibration.monitor, calibration.recipe.monitor
+    digest = hashlib.sha256()
+    for array in (data.axis, data.x, data.y):
+        digest.update(np.ascontiguousarray(array, dtype="<f8"))
+    return Card(
+        name=labels.name,
+        axis=Axis(values=tuple(data.axis), unit=labels.axis_unit, signal=labels.signal),
+        targets=tuple(_target(calibration, j, labels) for j in range(len(data.targets))),
+        limits=Limits(
+            t2=monitor.limits[0],
+            q=monitor.limits[1],
+            confidence=settings.confidence,
+            monitor=settings.kind,
+            components=monitor.subspace.rotations.shape[1],
+            bands=tuple((data.axis[band].min(), data.axis[band].max()) for band in monitor.bands),
+        ),
+        training=Training(
+            sha256=digest.hexdigest(),
+            rows=len(data),
+            samples=len(np.unique(data.samples)),
+            folds=f"{calibration.folds} folds by {labels.held_out_by}",
+            simulated=labels.simulated,
+            screened=tuple(
+                Screened(
+                    row=e.row + 1,
+                    sample=labels.samples[e.row] if labels.samples else str(e.row + 1),
+                    target=e.target,
+                    reason=e.reason,
+                )
+                for e in calibration.exclusions
+            ),
+        ),
+        recipe=calibration.recipe.model_dump(mode="json", exclude_none=True),
+        versions={library: version(library) for library in LIBRARIES},
+        probe=Probe(
+            spectrum=tuple(probe[0]),
+            outputs={name: tuple(values.ravel()) for name, values in _expected(calibration, probe).items()},
+        ),
+    )
+
+
+def _target(calibration: Calibration, j: int, labels: Labels) -> Target:
+    name, trusted, predicted = (
+        calibration.data.targets[j],
+        calibration.trusted[:, j],
+        calibration.held_out[:, j],
+    )
+    return Target(
+        name=name,
+        unit=labels.units.get(name),
+        minimum=np.nanmin(trusted),
+        maximum=np.nanmax(trusted),
+        validation=errors(predicted, trusted),
+        validation_with_screened=errors(
+            predicted, np.where(np.isnan(predicted), np.nan, calibration.data.y[:, j])
+        ),
+        method=summary(calibration.blends[j]),
+    )

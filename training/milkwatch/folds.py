@@ -1,0 +1,76 @@
+"""Which rows belong together, and folds that keep them so."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from milkwatch.dataset import Dataset, Mask, codes
+from milkwatch_edge.axis import Floats, Indices
+
+TWIN_CHANNELS = 128  # enough of a spectrum to find its nearest neighbour
+
+
+def joined(*labellings: Indices) -> Indices:
+    """Labels under which two rows match if any chain of the given labellings links them."""
+    n = len(labellings[0])
+    firsts = [np.unique(labels, return_index=True)[1][codes(labels)] for labels in labellings]
+    links = (np.tile(np.arange(n), len(firsts)), np.concatenate(firsts))
+    return _components(n, *links)
+
+
+def _components(n: int, starts: Indices, ends: Indices) -> Indices:
+    graph = sparse.csr_array((np.ones(len(starts)), (starts, ends)), shape=(n, n))
+    return connected_components(graph, directed=False)[1].astype(np.intp)
+
+
+def with_duplicates_joined(data: Dataset) -> Dataset:
+    """Treat repeats that the labels do not declare as replicates: across a split they would flatter any model.
+
+    A row repeats another if their spectra are identical, or if it is the nearest one and has the same references.
+    """
+    identical = codes([hashlib.sha256(row.tobytes()).hexdigest() for row in data.x])
+    references = codes(np.nan_to_num(data.y, nan=np.inf))
+    rows = np.flatnonzero((np.bincount(references)[references] > 1) & ~np.isnan(data.y).all(axis=1))
+    nearest = _nearest(data.x, rows)
+    same = references[nearest] == references[rows]
+    samples = joined(data.samples, identical, _components(len(data), rows[same], nearest[same]))
+    return replace(data, samples=samples, groups=joined(data.groups, samples))
+
+
+def _nearest(x: Floats, rows: Indices) -> Indices:
+    """The nearest other row to each of `rows`, ignoring a difference of level."""
+    z = x[:, :: -(-x.shape[1] // TWIN_CHANNELS)]
+    z = z - z.mean(axis=0)
+    z = z - z.mean(axis=1, keepdims=True) * (z.shape[1] > 8)
+    squares, nearest = (z * z).sum(axis=1), []
+    for chunk in np.array_split(rows, len(rows) // 500 + 1):
+        distances = squares - 2 * z[chunk] @ z.T
+        distances[np.arange(len(chunk)), chunk] = np.inf
+        nearest.append(distances.argmin(axis=1))
+    return np.concatenate(nearest)
+
+
+def units(data: Dataset) -> Indices:
+    """What is held out whole: the groups, or where there are too few of those the samples, or else the rows."""
+    for labels in (data.groups, data.samples):
+        if len(np.unique(labels)) >= 3:
+            return codes(labels)
+    return np.arange(len(data))
+
+
+def folds(data: Dataset, count: int, seed: int = 0) -> list[Mask]:
+    """Up to `count` sets of held-out rows, about equal in size, with every target's references spread over them."""
+    unit = units(data)
+    known = np.column_stack([~np.isnan(data.y), np.ones(len(data))])
+    loads = np.array([np.bincount(unit, column) for column in known.T]).T
+    loads /= np.maximum(loads.sum(axis=0), 1)
+    order = np.random.default_rng(seed).permutation(len(loads))
+    order = order[np.argsort(-loads.max(axis=1)[order], kind="stable")]
+    filled, fold = np.zeros((min(count, len(loads)), loads.shape[1])), np.empty(len(loads), dtype=np.intp)
+    for u in order:
+        fold[u] = np.argmin(filled @ loads[u])
+        filled[fold[u]] += loads[u]
+    return [fold[unit] == k for k in range(len(filled))]

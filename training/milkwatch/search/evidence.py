@@ -1,0 +1,142 @@
+"""The default search: rank many views by ridge, weight the bands of the best, and blend on held-out errors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from milkwatch.blend import Blend, Member, blended
+from milkwatch.dataset import Dataset
+from milkwatch.gram import PENALTIES, Principal, RidgePath
+from milkwatch.regressors import BandKernel, BandRidge
+from milkwatch.search.base import Search
+from milkwatch.steps import EMSC, SNV, Absorbance, AffineStep, Autoscale, Bin, DropOpaque, SavitzkyGolay
+from milkwatch.views import Chain, Views
+from milkwatch_edge.axis import Floats
+
+RANKING_SAMPLES = 400
+SHARED_ROWS = 0.8  # targets are ranked on their common rows while those are this share of each one's own
+KERNEL_GAIN = 3.0  # nats: a kernel must make the references twenty times as likely
+DERIVATIVES = (
+    SavitzkyGolay(7, 2, 1),
+    SavitzkyGolay(21, 2, 1),
+    SavitzkyGolay(11, 2, 2),
+    SavitzkyGolay(25, 2, 2),
+)
+
+
+def signals(x: Floats, most_channels: int) -> list[Chain]:
+    """The spectra as they are, and as absorbance if they could be transmittance; binned where they are long."""
+    binning: Chain = (Bin(-(-x.shape[1] // most_channels)),) if x.shape[1] > 1.5 * most_channels else ()
+    could_be_light = (x > 0).mean() > 0.8 and x.min() > -0.05 * x.max()
+    return [binning, (*binning, DropOpaque(), Absorbance())] if could_be_light else [binning]
+
+
+def candidates(x: Floats) -> Iterator[Chain]:
+    """The views to rank. The first is the plainest."""
+    for signal in signals(x, 1024):
+        for scatter in ((), (SNV(),), (EMSC(),)):
+            yield from ((*signal, *scatter), (*signal, *scatter, Autoscale()))
+            for derivative in DERIVATIVES:
+                yield from ((*signal, *scatter, derivative), (*signal, *scatter, derivative, Autoscale()))
+                if not scatter:
+                    yield (*signal, derivative, SNV())
+
+
+def _family(chain: Chain) -> tuple[bool, bool, bool]:
+    """Views of one family fail in the same ways on an unusual spectrum."""
+    kinds = {type(step) for step in chain}
+    return (
+        Absorbance in kinds,
+        bool(kinds & {SNV, EMSC}),
+        SavitzkyGolay in kinds and not isinstance(chain[-1], AffineStep),
+    )
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """A view that goes on to the blend, and what to fit on it besides band weights."""
+
+    penalty: float
+    plain: bool
+    kernel: bool
+
+
+class Evidence(Search):
+    """The `best` views go on, with the best of each family and the raw spectra. See docs/calibrating.md."""
+
+    name: Literal["evidence"] = "evidence"
+    best: int = Field(5, ge=1)
+    bands: int = Field(30, ge=1)
+    rounds: int = Field(9, ge=0)
+    kernels: bool = True
+    shrinkage: float = Field(20, ge=0)
+
+    def run(self, data: Dataset) -> list[Blend]:
+        chains, views = list(candidates(data.x)), Views(data)
+        picks = [self._picks(chains, merits) for merits in _merits(data, chains)]
+        members: list[list[tuple[Member, Floats]]] = [[] for _ in picks]
+        for c, chain in enumerate(chains):
+            for target, chosen in enumerate(picks):
+                if c in chosen:
+                    view = views(chain)
+                    fitted = self._fit(view.data.measured([target]), chosen[c])
+                    members[target] += [
+                        (Member(view.steps, regressor), regressor.held_out_) for regressor in fitted
+                    ]
+        return [
+            blended(
+                [member for member, _ in tried],
+                np.column_stack([residuals for _, residuals in tried]),
+                data.measured([target]).shares(),
+                self.shrinkage,
+            )
+            for target, tried in enumerate(members)
+        ]
+
+    def _picks(self, chains: list[Chain], merits: Floats) -> dict[int, _Pick]:
+        order: list[int] = np.argsort(-merits.max(axis=1), kind="stable").tolist()
+        leaders = {_family(chains[c]): c for c in reversed(order)}
+        curved = (order[0], leaders[_family(chains[0])]) if self.kernels else ()
+        return {
+            c: _Pick(float(PENALTIES[merits[c].argmax()]), c in (0, order[0]), c in curved)
+            for c in {0, *order[: self.best], *leaders.values()}
+        }
+
+    def _fit(self, data: Dataset, pick: _Pick) -> list[BandRidge | BandKernel]:
+        straight = BandRidge(pick.penalty, self.bands, self.rounds)
+        tuning = straight.tune(data)
+        fitted: list[BandRidge | BandKernel] = [straight]
+        if pick.plain:
+            fitted.append(BandRidge(pick.penalty, self.bands, 0).fitted(data))
+        if pick.kernel:
+            curved = BandKernel(pick.penalty, self.bands, self.rounds)
+            if curved.bend(tuning, KERNEL_GAIN):
+                fitted.append(curved)
+        return fitted
+
+
+def _merits(data: Dataset, chains: list[Chain]) -> Floats:
+    """[targets, views, penalties], from one decomposition of each view for each set of like-measured targets."""
+    merits = np.empty((len(data.targets), len(chains), len(PENALTIES)))
+    for targets in _sharing_rows(data):
+        views = Views(data.measured(targets).averaged().at_most(RANKING_SAMPLES))
+        for c, chain in enumerate(chains):
+            principal = Principal(views(chain).data.x)
+            merits[targets, c] = [RidgePath(principal, y).merit() for y in views.data.y.T]
+    return merits
+
+
+def _sharing_rows(data: Dataset) -> list[list[int]]:
+    known, sets = ~np.isnan(data.y), list[list[int]]()
+    for target in range(len(data.targets)):
+        for others in sets:
+            together = known[:, [*others, target]]
+            if together.all(axis=1).sum() >= SHARED_ROWS * together.sum(axis=0).max():
+                others.append(target)
+                break
+        else:
+            sets.append([target])
+    return sets

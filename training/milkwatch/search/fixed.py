@@ -1,0 +1,48 @@
+"""No search: fit the pipelines that the recipe spells out. Every search's outcome can be written this way."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from milkwatch.blend import Blend, Member
+from milkwatch.dataset import Dataset
+from milkwatch.search.base import RegressorSpec, Search, Section, StepSpec
+from milkwatch.views import Views
+from milkwatch_edge.errors import InputError
+
+
+class Pipeline(Section):
+    steps: tuple[StepSpec, ...] = ()
+    regressor: RegressorSpec
+    weight: float = Field(1.0, gt=0)
+
+
+class Fixed(Search):
+    """`targets` gives the weighted pipelines of each target by name, and `pipelines` those of any other."""
+
+    name: Literal["fixed"] = "fixed"
+    pipelines: tuple[Pipeline, ...] = ()
+    targets: dict[str, Annotated[tuple[Pipeline, ...], Field(min_length=1)]] = {}
+
+    @classmethod
+    def of(cls, names: Sequence[str], blends: Sequence[Blend]) -> Self:
+        return cls(
+            targets={
+                name: tuple(Pipeline(steps=m.steps, regressor=m.regressor, weight=m.weight) for m in blend)
+                for name, blend in zip(names, blends, strict=True)
+            }
+        )
+
+    def run(self, data: Dataset) -> list[Blend]:
+        views, blends = Views(data), []
+        for target, name in enumerate(data.targets):
+            if not (pipelines := self.targets.get(name, self.pipelines)):
+                raise InputError(f"the recipe has no pipeline for {name!r}; add one under search.pipelines")
+            total, members = sum(pipeline.weight for pipeline in pipelines), []
+            for pipeline in pipelines:
+                view = views(pipeline.steps, target)
+                regressor = pipeline.regressor.fitted(view.data.measured([target]))
+                members.append(Member(view.steps, regressor, pipeline.weight / total))
+            blends.append(tuple(members))
+        return blends

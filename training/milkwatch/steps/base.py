@@ -1,0 +1,69 @@
+"""The two kinds of preprocessing step. Both are scikit-learn transformers."""
+
+from dataclasses import replace
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from milkwatch.affine import Affine, Array, namespace
+from milkwatch.dataset import Dataset
+from milkwatch.part import Part
+from milkwatch_edge.axis import Floats
+
+TINY = 1e-150  # the least divisor: a spectrum with nothing to normalise gives zeros, not NaN
+
+
+class Step(TransformerMixin, Part):
+    """A step whose `apply` is written against the array API: NumPy runs it, and ndonnx exports it.
+
+    A step that changes the channels sets `axis_` in `learn`. A `supervised` one is fitted for each target.
+    """
+
+    supervised: ClassVar[bool] = False
+
+    def apply(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def fit_dataset(self, data: Dataset) -> None:
+        self.axis_ = data.axis
+        super().fit_dataset(data)
+
+    def onto(self, data: Dataset) -> Dataset:
+        return replace(data, x=self.apply(data.x), axis=self.axis_)
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        axis: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """`axis` gives the channels' positions. Without it they are taken as evenly spaced, with no gap."""
+        x = validate_data(self, X, dtype=np.float64, ensure_min_features=2)
+        self.fit_dataset(Dataset.of(x, y if self.supervised else None, axis, groups))
+        return self
+
+    def transform(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return np.array(self.apply(validate_data(self, X, dtype=np.float64, reset=False)))
+
+
+class AffineStep(Step):
+    """A step that is a matrix and an offset. It needs no export code: the compiler folds it into what follows."""
+
+    def affine(self, data: Dataset) -> Affine:
+        raise NotImplementedError
+
+    def learn(self, data: Dataset) -> None:
+        self.affine_ = self.affine(data)
+
+    def apply(self, x: Array) -> Array:
+        return self.affine_(x)
+
+
+def divided(x: Array, size: Array) -> Array:
+    """x / size, for a size that is zero only where x is."""
+    return x / namespace(x).maximum(size, TINY)

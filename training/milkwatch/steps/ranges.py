@@ -1,0 +1,39 @@
+"""Steps that keep some channels and drop the rest, without looking at the references."""
+
+import numpy as np
+
+from milkwatch.affine import Affine
+from milkwatch.dataset import Dataset, Mask
+from milkwatch.part import Share, parameters
+from milkwatch.steps.base import AffineStep
+from milkwatch_edge.errors import InputError
+
+
+class Selection(AffineStep):
+    """A step that keeps the channels that `keeps` marks."""
+
+    def keeps(self, data: Dataset) -> Mask:
+        raise NotImplementedError
+
+    def affine(self, data: Dataset) -> Affine:
+        self.kept_ = np.flatnonzero(self.keeps(data))
+        if not self.kept_.size:
+            raise InputError(f"{self} leaves no channel of the axis {data.axis[0]:g} to {data.axis[-1]:g}")
+        self.axis_ = data.axis[self.kept_]
+        return Affine.selection(len(data.axis), self.kept_)
+
+
+@parameters
+class DropOpaque(Selection):
+    """Drop the channels of transmittance whose median is `below` this share of the brightest channel's.
+
+    So little light arrives there that its logarithm is mostly noise.
+    """
+
+    name = "drop_opaque"
+    below: Share = 0.01
+
+    def keeps(self, data: Dataset) -> Mask:
+        level = np.median(data.x, axis=0)
+        lit: Mask = level >= min(self.below * level.max(), level.max())
+        return lit

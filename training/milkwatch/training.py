@@ -1,0 +1,83 @@
+"""From a table of spectra to a model file's content."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from milkwatch import columns
+from milkwatch.calibration import FEWEST_SAMPLES, calibrate
+from milkwatch.dataset import Dataset, codes
+from milkwatch.export import Labels, model_file
+from milkwatch.folds import joined
+from milkwatch.recipe import Recipe
+from milkwatch.spectra import Spectra
+from milkwatch.validation import Progress
+from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.errors import InputError
+
+DAY = 86400
+
+
+def train(
+    spectra: Spectra,
+    targets: Sequence[str],
+    *,
+    name: str,
+    recipe: Recipe | None = None,
+    group: str | None = None,
+    progress: Progress | None = None,
+) -> bytes:
+    """Calibrate the columns `targets`. Rows with the same text in the column `group` are held out together."""
+    data, held_out_by = dataset(spectra, targets, group)
+    calibration = calibrate(data, recipe or Recipe(), progress)
+    if progress:
+        progress("Compiling and checking", 0, 1)
+    labels = Labels(
+        name,
+        columns.samples(spectra),
+        held_out_by,
+        axis_unit=spectra.unit,
+        signal=spectra.signal,
+        simulated=spectra.simulated,
+    )
+    return model_file(calibration, labels)
+
+
+def dataset(spectra: Spectra, targets: Sequence[str], group: str | None = None) -> tuple[Dataset, str]:
+    """The table's numbers, and what its groups are: the `group` column, days if there are enough, or samples."""
+    if not targets or len(set(map(columns.key, targets))) < len(targets):
+        raise InputError("name each target once, as in --target fat --target protein")
+    y = np.column_stack([columns.numbers(spectra, target) for target in targets])
+    samples = _in_order(columns.samples(spectra))
+    data = Dataset(spectra.axis, spectra.values, y, samples, samples, tuple(targets))
+    if group is not None:
+        cells = [cell.strip() for cell in columns.text(spectra, group)]
+        if "" in cells:
+            raise InputError(
+                f"{spectra.places[cells.index('')]}, column {group!r}: it is blank; give every row a group"
+            )
+        return replace(data, groups=joined(_in_order(cells), samples)), group
+    if (times := columns.times(spectra)) is not None and (days := _days(data, times)) is not None:
+        return replace(data, groups=days), "day"
+    return data, "sample"
+
+
+def _in_order(labels: Sequence[str]) -> Indices:
+    """Labels numbered as they first appear, so that renaming samples leaves the model as it is."""
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(label, len(numbers)) for label in labels], dtype=np.intp)
+
+
+def _days(data: Dataset, times: Floats) -> Indices | None:
+    """Each sample's first UTC day, unless holding out a day would leave too little of some target."""
+    first = np.full(data.samples.max() + 1, np.inf)
+    np.fmin.at(first, data.samples, times // DAY)
+    days = codes(first)
+    for y in data.y.T:
+        counts = np.bincount(days[np.unique(data.samples[~np.isnan(y)])], minlength=1)
+        if np.count_nonzero(counts) < 3 or counts.sum() - counts.max() < max(
+            FEWEST_SAMPLES, 0.4 * counts.sum()
+        ):
+            return None
+    return days[data.samples]
