@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -13,16 +12,17 @@ import pytest
 from milkwatch.cli import main
 from milkwatch.demo.data import earlier_and_later
 from milkwatch.simulate import simulate_milk
-from milkwatch.writing import write_table
+from milkwatch.writing import write_rows
 from milkwatch_edge.errors import InputError
+from tests.rig.tiny_model import AXIS, spectrum, write_model
 
 
 @contextmanager
-def demo(folder, *options):
+def demo(folder, *arguments):
     """The demo once its first reading is shown, with its daemon. Both must then leave nothing behind."""
     (scratch := folder / "scratch").mkdir()
     with subprocess.Popen(
-        [sys.executable, "-m", "milkwatch", "demo", *map(str, options)],
+        [sys.executable, *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -40,17 +40,24 @@ def demo(folder, *options):
 
 
 @pytest.fixture
-def small_table(tmp_path):
-    milk = simulate_milk(60, replicates=1)
-    columns = {name.title(): milk.columns[name] for name in ("sample", "time", "fat")}
-    milk = replace(milk, axis=milk.axis[900:], values=milk.values[:, 900:], columns=columns)
+def quick(tmp_path):
+    """A program and options for a demo on a table, with the tiny model in place of a trained one."""
     with (tmp_path / "milk.csv").open("w") as file:
-        write_table(milk, file)
-    return tmp_path / "milk.csv"
+        rows = ([f"vat{row}", 4.5, 3, *spectrum(fat=4.25)] for row in range(60))
+        write_rows([["Sample", "Fat", "Protein", *AXIS.tolist()], *rows], file)
+    program = f"""
+import pathlib, sys, types
+from milkwatch.cli import main
+def train(spectra, targets, **_):
+    assert (len(spectra), targets) == (42, ["fat", "protein"])
+    return pathlib.Path({str(write_model(tmp_path / "tiny.onnx"))!r}).read_bytes()
+sys.modules["milkwatch.training"] = types.SimpleNamespace(train=train)
+sys.exit(main())"""
+    return "-c", program, "demo", "--data", tmp_path / "milk.csv"
 
 
 def test_the_demo_flags_its_faults_and_ends_by_itself(tmp_path):
-    with demo(tmp_path, "--rate", 50) as (process, _):
+    with demo(tmp_path, "-m", "milkwatch", "demo", "--rate", 50) as (process, _):
         out, err = process.stdout.read(), process.stderr.read()
         assert process.wait(60) == 0, err
     rows = re.findall(r"^sim\d+ .*", out, re.MULTILINE)
@@ -65,10 +72,13 @@ def test_the_demo_flags_its_faults_and_ends_by_itself(tmp_path):
     assert "Traceback" not in err
 
 
-def test_with_a_table_the_later_rows_are_streamed(tmp_path, small_table):
-    with demo(tmp_path, "--data", small_table, "--count", 5) as (process, _):
-        assert re.findall(r"sim\d+", process.stdout.read()) == [f"sim{i:04}" for i in range(43, 48)]
+def test_with_a_table_the_later_rows_are_streamed(tmp_path, quick):
+    with demo(tmp_path, *quick, "--count", 5) as (process, _):
+        out = process.stdout.read()
         assert process.wait(60) == 0
+    assert re.findall(r"vat\d+", out) == [f"vat{row}" for row in range(42, 47)]
+    assert "fat: RMSEP 0.25 over 5 good readings" in out
+    assert "simulated" not in out
 
 
 @pytest.mark.parametrize(
@@ -81,8 +91,8 @@ def test_with_a_table_the_later_rows_are_streamed(tmp_path, small_table):
     ],
     ids=["ctrl-c", "sigterm", "closed pipe", "dead daemon"],
 )
-def test_the_demo_cleans_up_however_it_ends(tmp_path, small_table, mishap, status, message):
-    with demo(tmp_path, "--data", small_table, "--rate", 2) as (process, daemon):
+def test_the_demo_cleans_up_however_it_ends(tmp_path, quick, mishap, status, message):
+    with demo(tmp_path, *quick, "--rate", 2) as (process, daemon):
         mishap(process, daemon)
         assert process.wait(60) == status
         err = process.stderr.read()

@@ -21,7 +21,6 @@ from milkwatch.instrument import Client, connected, messages
 from milkwatch.reading import read_spectra
 from milkwatch.simulate import TARGETS
 from milkwatch.spectra import Spectra
-from milkwatch.training import train
 from milkwatch_edge.config import MqttConfig
 from milkwatch_edge.credentials import load_credentials
 from milkwatch_edge.errors import InputError
@@ -53,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.data}: it has none of {', '.join(TARGETS)}; name a column with --target")
 
     _say(f"Training on {len(lab)} {'simulated ' * lab.simulated}spectra.")
+    from milkwatch.training import train  # takes seconds, which --help and a mistake need not wait for
+
     with progress_bar() as progress:
         model = train(lab, targets, name=NAME, progress=progress)
     card = Model(model).card
