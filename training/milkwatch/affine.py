@@ -2,22 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from milkwatch.arrays import Array, namespace, product
 from milkwatch_edge.axis import Floats, Indices
 
-# A NumPy array in training, an ndonnx array when the same arithmetic is traced into the model file.
-Array: TypeAlias = Any
-
 BLOCK = 16  # output channels for each dense tile of a band
-
-
-def namespace(x: Array) -> Any:
-    """The array API module that `x` belongs to."""
-    return x.__array_namespace__()
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +49,20 @@ class Affine:
     def residual(cls, basis: Floats) -> Self:
         """What is left of x after a least-squares fit of the columns of `basis` [p, r]."""
         p = len(basis)
-        return cls(sparse.csc_array(sparse.eye_array(p)), basis, -np.linalg.pinv(basis), np.zeros(p))
+        return cls(
+            sparse.csc_array(sparse.eye_array(p)), basis, -np.linalg.pinv(basis).astype(float), np.zeros(p)
+        )
 
     def times(self, matrix: Floats) -> Floats:
         """This map's [p, q] matrix times a [q, k] one."""
-        product: Floats = self.band @ matrix + self.left @ (self.right @ matrix)
-        return product
+        result: Floats = self.band @ matrix + self.left @ (self.right @ matrix)
+        return result
 
     @cached_property
     def matrix(self) -> Floats:
         """The whole [p, q] matrix: for maps onto a few scores."""
-        return self.band.toarray() + self.left @ self.right
+        whole: Floats = self.band.toarray() + self.left @ self.right
+        return whole
 
     def then(self, other: "Affine") -> "Affine":
         """This map followed by `other`, as one."""
@@ -83,9 +79,9 @@ class Affine:
     def __call__(self, x: Array) -> Array:
         xp = namespace(x)
         if self.band.nnz == 0:
-            result = x @ xp.asarray(self.matrix)
+            result = product(x, self.matrix)
         elif self.left.size:
-            result = self._through_band(x) + x @ xp.asarray(self.left) @ xp.asarray(self.right)
+            result = self._through_band(x) + product(product(x, self.left), self.right)
         else:
             result = self._through_band(x)
         return result + xp.asarray(self.offset) if self.offset.any() else result
@@ -98,7 +94,7 @@ class Affine:
             return x if (self.band.data == 1).all() else x * xp.asarray(self.band.data)
         inputs, tiles = self._tiles
         windows = xp.reshape(xp.take(x, xp.asarray(inputs.ravel()), axis=1), (-1, *inputs.shape))
-        filtered = xp.permute_dims(windows, (1, 0, 2)) @ xp.asarray(tiles)
+        filtered = product(xp.permute_dims(windows, (1, 0, 2)), tiles)
         return xp.reshape(xp.permute_dims(filtered, (1, 0, 2)), (-1, len(tiles) * BLOCK))[:, :q]
 
     @cached_property

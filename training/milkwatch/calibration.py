@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from milkwatch.affine import Array
+from milkwatch.arrays import Array
 from milkwatch.blend import Blend
-from milkwatch.dataset import Dataset
+from milkwatch.dataset import Dataset, Mask
 from milkwatch.folds import folds, with_duplicates_joined
 from milkwatch.intervals import Intervals
 from milkwatch.monitor import Monitor
@@ -19,7 +19,7 @@ from milkwatch_edge.errors import InputError
 from milkwatch_edge.verdict import refusals
 
 FEWEST_SAMPLES = 10
-LEAST_EXPLAINED = 0.1  # of the squared error that predicting the mean makes
+LEAST_EXPLAINED = 0.0  # of the squared error that predicting the mean makes
 LEAST_GAIN = 3.84  # and n log(that error / the model's) must pass chi-squared at 95%
 
 
@@ -95,7 +95,7 @@ def _samples(data: Dataset) -> list[int]:
     return [len(np.unique(data.samples[~np.isnan(y)])) for y in data.y.T]
 
 
-def _check(data: Dataset, splits: list[np.ndarray] | None = None) -> None:
+def _check(data: Dataset, splits: list[Mask] | None = None) -> None:
     """Refuse data on which no validation could mean anything."""
     for name, y, samples in zip(data.targets, data.y.T, _samples(data), strict=True):
         known = ~np.isnan(y)

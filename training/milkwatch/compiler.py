@@ -8,7 +8,8 @@ import ndonnx as ndx
 import numpy as np
 import onnx
 
-from milkwatch.affine import Affine, Array
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array
 from milkwatch.blend import Blend
 from milkwatch.calibration import Calibration
 from milkwatch.regressors import Regressor

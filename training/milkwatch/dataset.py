@@ -71,7 +71,7 @@ class Dataset:
     def measured(self, targets: Sequence[int]) -> Self:
         """Only these targets, and only the rows that have all of them."""
         narrowed = self.only(targets)
-        known = ~np.isnan(narrowed.y).any(axis=1)
+        known = np.all(~np.isnan(narrowed.y), axis=1)
         return narrowed if known.all() else narrowed.take(known)
 
     def targets_by_rows(self) -> Iterator[list[int]]:

@@ -82,7 +82,7 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
     data, monitor, settings = calibration.data, calibration.monitor, calibration.recipe.monitor
     digest = hashlib.sha256()
     for array in (data.axis, data.x, data.y):
-        digest.update(np.ascontiguousarray(array, dtype="<f8"))
+        digest.update(np.ascontiguousarray(array, dtype="<f8").data)
     return Card(
         name=labels.name,
         axis=Axis(values=tuple(data.axis), unit=labels.axis_unit, signal=labels.signal),

@@ -66,7 +66,7 @@ def folds(data: Dataset, count: int, seed: int = 0) -> list[Mask]:
     unit = units(data)
     known = np.column_stack([~np.isnan(data.y), np.ones(len(data))])
     loads = np.array([np.bincount(unit, column) for column in known.T]).T
-    loads /= np.maximum(loads.sum(axis=0), 1)
+    loads = loads / np.maximum(loads.sum(axis=0), 1)
     order = np.random.default_rng(seed).permutation(len(loads))
     order = order[np.argsort(-loads.max(axis=1)[order], kind="stable")]
     filled, fold = np.zeros((min(count, len(loads)), loads.shape[1])), np.empty(len(loads), dtype=np.intp)

@@ -30,7 +30,7 @@ class Principal:
 
     @property
     def _wide(self) -> bool:
-        return self.x.shape[0] <= self.x.shape[1]
+        return len(self.x) <= len(self.x.T)
 
     @cached_property
     def _eigen(self) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from milkwatch.affine import Array, namespace
+from milkwatch.arrays import Array, namespace
 from milkwatch_edge.axis import Floats
 
 COVERAGE = 0.95

@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import Field
 from scipy.special import stdtrit
 
-from milkwatch.affine import Affine, Array, namespace
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array, namespace, product
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.folds import folds
 from milkwatch.gram import Principal
@@ -36,9 +37,9 @@ class Subspace:
 
     def parts(self, x: Array) -> tuple[Array, Array]:
         """The scores [N, k], and the residuals [N, p] that they leave."""
-        xp, z = namespace(x), self.scaling(x)
-        scores = z @ xp.asarray(self.rotations)
-        return scores, z - scores @ xp.asarray(self.loadings)
+        z = self.scaling(x)
+        scores = product(z, self.rotations)
+        return scores, z - product(scores, self.loadings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +58,13 @@ class Monitor:
             membership[band, column] = 1
         # The orthonormal map nearest to the rotations spreads T² over the channels (Alcala and Qin, 2011).
         left, _, right = np.linalg.svd(self.subspace.rotations, full_matrices=False)
-        spread, total = scores @ xp.asarray((left @ right).T), xp.asarray(membership)
-        q_bands = (residuals * residuals) @ total
+        spread = product(scores, (left @ right).T)
+        q_bands = product(residuals * residuals, membership)
         return {
             "t2": xp.sum(scores * scores, axis=1),
             "q": xp.sum(q_bands, axis=1),
             "q_bands": q_bands,
-            "t2_bands": (spread * spread) @ total,
+            "t2_bands": product(spread * spread, membership),
         }
 
 
@@ -71,8 +72,8 @@ class Monitoring(Section):
     """`confidence` is the share of good new spectra that pass each of the two limits."""
 
     kind: Literal["pca", "pls"] = "pca"
-    components: int | None = Field(None, ge=1)
-    confidence: float = Field(0.99, ge=0.5, lt=1)
+    components: int | None = Field(default=None, ge=1)
+    confidence: float = Field(default=0.99, ge=0.5, lt=1)
 
     def fit(self, data: Dataset, splits: list[Mask]) -> Monitor:
         """`splits` are the folds whose held-out statistics set the limits."""

@@ -17,8 +17,8 @@ from milkwatch_edge.errors import InputError
 class Recipe(Section):
     """`folds` outer folds give the reported errors. `unpredictable` is what to do with a target that fails in them."""
 
-    seed: int = Field(0, ge=0)
-    folds: int = Field(5, ge=2)
+    seed: int = Field(default=0, ge=0)
+    folds: int = Field(default=5, ge=2)
     unpredictable: Literal["fail", "drop", "keep"] = "fail"
     screening: Screening = Screening()
     search: Annotated[AnySearch, Field(discriminator="name")] = Evidence()

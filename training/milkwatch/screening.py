@@ -61,7 +61,7 @@ class Screening(Section):
 
     spectra: bool = True
     references: bool = True
-    threshold: float = Field(5.0, ge=2)
+    threshold: float = Field(default=5.0, ge=2)
 
     def run(self, data: Dataset) -> list[Exclusion]:
         if len(np.unique(data.samples)) < FEWEST or not (self.spectra or self.references):

@@ -1,12 +1,14 @@
 """The default's regressors: ridge with a learned weight for each band of the spectrum, straight or curved."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from milkwatch.affine import Affine, Array, namespace
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array, namespace, product
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.folds import folds, units
 from milkwatch.gram import Principal
@@ -42,7 +44,7 @@ def band_features(data: Dataset, count: int) -> Features:
     channels, sample = data.x.shape[1], data.at_most(1000).x
     edges = np.unique(np.arange(count + 1) * channels // count)
     blocks, features, mean = [], [], data.x.mean(axis=0)
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         block = (
             np.eye(stop - start)
             if stop - start <= PER_BAND
@@ -51,7 +53,7 @@ def band_features(data: Dataset, count: int) -> Features:
         blocks.append(block if block.size else np.zeros((stop - start, 1)))
         features.append((data.x[:, start:stop] - mean[start:stop]) @ blocks[-1])
     bands = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-    matrix = sparse.block_diag(blocks, format="csc")
+    matrix = sparse.csc_array(sparse.block_diag(blocks))
     return Features(Affine.banded(matrix, -mean @ matrix), replace(data, x=np.hstack(features)), bands)
 
 
@@ -100,7 +102,7 @@ class BandRidge(Regressor):
 def gaussian(scores: Array, centres: Floats) -> Array:
     """exp(-squared distance) from each row of scores [N, k] to each of the centres [m, k]."""
     xp = namespace(scores)
-    near = scores @ xp.asarray(2 * centres.T) - xp.asarray((centres**2).sum(axis=1))
+    near = product(scores, 2 * centres.T) - xp.asarray((centres**2).sum(axis=1))
     return xp.exp(near - xp.sum(scores * scores, axis=1, keepdims=True))
 
 
@@ -188,6 +190,4 @@ class BandKernel(Regressor):
         return rotation
 
     def head(self, scores: Array) -> Array:
-        return scores[:, :1] + gaussian(scores[:, 1:], self.centres_) @ namespace(scores).asarray(
-            self.heights_
-        )
+        return scores[:, :1] + product(gaussian(scores[:, 1:], self.centres_), self.heights_)

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from milkwatch.affine import Affine, Array
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array
 from milkwatch.dataset import Dataset
 from milkwatch.part import Part
 from milkwatch_edge.axis import Floats

@@ -57,15 +57,15 @@ def band_variances(
             )
         noise = max(misfit, total / SIGNAL, 1e-300) / freedom
         evidence = np.log(np.diag(w)).sum() - freedom / 2 * np.log(noise)
-        found = _pooled(np.bincount(bands, coefficients**2) / noise, pooling)
-        expected = _pooled(np.bincount(bands, np.maximum(used, 0)), pooling)
+        found = _pooled(bands, coefficients**2 / noise, pooling)
+        expected = _pooled(bands, np.maximum(used, 0), pooling)
         variances = variances * np.clip((found + 1e-12) / (expected + 1e-12), 1e-3, 1e3) ** STRIDE
-        variances *= SIGNAL / max(SIGNAL, variances @ squares)
+        variances *= SIGNAL / max(SIGNAL, float(variances @ squares))
     return variances, float(evidence)
 
 
-def _pooled(values: Floats, pooling: float) -> Floats:
-    return np.convolve(values, [pooling, 1, pooling])[1:-1]
+def _pooled(bands: Indices, values: Floats, pooling: float) -> Floats:
+    return np.convolve(np.bincount(bands, values), [pooling, 1, pooling])[1:-1].astype(float)
 
 
 def posterior(z: Floats, y: Floats, shares: Floats, units: Indices, held: Mask) -> tuple[Floats, Floats]:

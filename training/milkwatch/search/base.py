@@ -27,8 +27,8 @@ class Search(Section):
 
 
 def _reader(kind: str, registry: Mapping[str, type[P]]) -> PlainValidator:
-    def read(spec: Any) -> P:
-        if isinstance(spec, tuple(registry.values())):
+    def read(spec: Any) -> Any:
+        if type(spec) in registry.values():
             return spec
         given = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
         name = given.pop("name", None)

@@ -16,7 +16,7 @@ from milkwatch.steps import EMSC, SNV, Absorbance, AffineStep, Autoscale, Bin, D
 from milkwatch.views import Chain, Views
 from milkwatch_edge.axis import Floats
 
-RANKING_SAMPLES = 400
+HEAT_SAMPLES, HEAT_WINNERS, FINAL_SAMPLES = 100, 10, 400
 SHARED_ROWS = 0.8  # targets are ranked on their common rows while those are this share of each one's own
 KERNEL_GAIN = 3.0  # nats: a kernel must make the references twenty times as likely
 DERIVATIVES = (
@@ -68,11 +68,11 @@ class Evidence(Search):
     """The `best` views go on, with the best of each family and the raw spectra. See docs/calibrating.md."""
 
     name: Literal["evidence"] = "evidence"
-    best: int = Field(5, ge=1)
-    bands: int = Field(30, ge=1)
-    rounds: int = Field(9, ge=0)
+    best: int = Field(default=5, ge=1)
+    bands: int = Field(default=30, ge=1)
+    rounds: int = Field(default=9, ge=0)
     kernels: bool = True
-    shrinkage: float = Field(20, ge=0)
+    shrinkage: float = Field(default=20, ge=0)
 
     def run(self, data: Dataset) -> list[Blend]:
         chains, views = list(candidates(data.x)), Views(data)
@@ -97,12 +97,11 @@ class Evidence(Search):
         ]
 
     def _picks(self, chains: list[Chain], merits: Floats) -> dict[int, _Pick]:
-        order: list[int] = np.argsort(-merits.max(axis=1), kind="stable").tolist()
-        leaders = {_family(chains[c]): c for c in reversed(order)}
-        curved = (order[0], leaders[_family(chains[0])]) if self.kernels else ()
+        front = _front(chains, merits, self.best)
+        uncorrected = next(c for c in front if _family(chains[c]) == _family(chains[0]))
+        curved = (front[0], uncorrected) if self.kernels else ()
         return {
-            c: _Pick(float(PENALTIES[merits[c].argmax()]), c in (0, order[0]), c in curved)
-            for c in {0, *order[: self.best], *leaders.values()}
+            c: _Pick(float(PENALTIES[merits[c].argmax()]), c in (0, front[0]), c in curved) for c in front
         }
 
     def _fit(self, data: Dataset, pick: _Pick) -> list[BandRidge | BandKernel]:
@@ -119,14 +118,33 @@ class Evidence(Search):
 
 
 def _merits(data: Dataset, chains: list[Chain]) -> Floats:
-    """[targets, views, penalties], from one decomposition of each view for each set of like-measured targets."""
+    """[targets, views, penalties], from one decomposition of each view for each set of like-measured targets.
+
+    On a large set, a heat on a few samples first weeds out views. Those that lose it have a merit of -inf.
+    """
     merits = np.empty((len(data.targets), len(chains), len(PENALTIES)))
     for targets in _sharing_rows(data):
-        views = Views(data.measured(targets).averaged().at_most(RANKING_SAMPLES))
-        for c, chain in enumerate(chains):
-            principal = Principal(views(chain).data.x)
-            merits[targets, c] = [RidgePath(principal, y).merit() for y in views.data.y.T]
+        means, entrants = data.measured(targets).averaged(), set(range(len(chains)))
+        if len(means) > 1.3 * HEAT_SAMPLES:
+            heat = _race(means.at_most(HEAT_SAMPLES), chains, entrants)
+            entrants = {c for table in heat for c in _front(chains, table, HEAT_WINNERS)}
+        merits[targets] = _race(means.at_most(FINAL_SAMPLES), chains, entrants)
     return merits
+
+
+def _race(data: Dataset, chains: list[Chain], entrants: set[int]) -> Floats:
+    views, merits = Views(data), np.full((len(data.targets), len(chains), len(PENALTIES)), -np.inf)
+    for c in sorted(entrants):
+        principal = Principal(views(chains[c]).data.x)
+        merits[:, c] = [RidgePath(principal, y).merit() for y in data.y.T]
+    return merits
+
+
+def _front(chains: list[Chain], merits: Floats, best: int) -> list[int]:
+    """The `best` views, the best of each family and the plainest, in order of merit."""
+    order: list[int] = np.argsort(-merits.max(axis=1), kind="stable").tolist()
+    leaders = {_family(chains[c]): c for c in reversed(order)}.values()
+    return [c for place, c in enumerate(order) if place < best or c in leaders or c == 0]
 
 
 def _sharing_rows(data: Dataset) -> list[list[int]]:

@@ -15,7 +15,7 @@ from milkwatch_edge.errors import InputError
 class Pipeline(Section):
     steps: tuple[StepSpec, ...] = ()
     regressor: RegressorSpec
-    weight: float = Field(1.0, gt=0)
+    weight: float = Field(default=1.0, gt=0)
 
 
 class Fixed(Search):
@@ -23,7 +23,7 @@ class Fixed(Search):
 
     name: Literal["fixed"] = "fixed"
     pipelines: tuple[Pipeline, ...] = ()
-    targets: dict[str, Annotated[tuple[Pipeline, ...], Field(min_length=1)]] = {}
+    targets: dict[str, Annotated[tuple[Pipeline, ...], Field(min_length=1)]] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, names: Sequence[str], blends: Sequence[Blend]) -> Self:

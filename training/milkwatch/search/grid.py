@@ -19,8 +19,8 @@ class Grid(Search):
 
     name: Literal["grid"] = "grid"
     stages: tuple[Annotated[tuple[tuple[StepSpec, ...], ...], Field(min_length=1)], ...] = ()
-    regressors: tuple[RegressorSpec, ...] = Field((PLS(), Ridge()), min_length=1)
-    folds: int = Field(5, ge=2)
+    regressors: tuple[RegressorSpec, ...] = Field(default=(PLS(), Ridge()), min_length=1)
+    folds: int = Field(default=5, ge=2)
 
     def run(self, data: Dataset) -> list[Blend]:
         chains = [sum(choice, ()) for choice in product(*self.stages)]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from milkwatch.affine import Affine, Array, namespace
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array, namespace
 from milkwatch.dataset import Dataset
 from milkwatch.part import Natural, parameters
 from milkwatch.steps.base import TINY, Step, divided
