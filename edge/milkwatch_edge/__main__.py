@@ -1,0 +1,3 @@
+from milkwatch_edge.cli import main
+
+raise SystemExit(main())

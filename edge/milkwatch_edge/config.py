@@ -1,0 +1,215 @@
+"""The daemon's config file: its keys, their defaults, and messages that name the one at fault."""
+
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from milkwatch_edge.errors import InputError
+
+MQTT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+COMPLAINTS = {
+    "extra_forbidden": "unknown key; check its spelling and the table it is in",
+    "missing": "this key is required",
+}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    tls: bool = False
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _address(url: str, advice: str) -> Address:
+    """Never quotes `url`, which may hold a password."""
+    try:
+        parts = urlsplit(url.strip())
+        port = MQTT_PORTS[parts.scheme] if parts.port is None else parts.port
+        (parts.hostname or "").encode("idna")
+    except (KeyError, ValueError):
+        raise ValueError(advice) from None
+    if not parts.hostname or "@" in parts.netloc or parts.path.strip("/") or parts.query or parts.fragment:
+        raise ValueError(advice)
+    return Address(parts.hostname, port, parts.scheme == "mqtts")
+
+
+def broker_address(url: object) -> Address:
+    advice = 'write "mqtt://HOST:PORT", or "mqtts://HOST:PORT" for TLS, with no user or password in it'
+    address = _address(str(url), advice)
+    if not address.port or str(url).strip().partition(":")[0].lower() not in MQTT_PORTS:
+        raise ValueError(advice)
+    return address
+
+
+def _listen_address(text: object) -> Address:
+    return _address(f"//{str(text).strip()}", 'write "HOST:PORT", such as "127.0.0.1:9464"')
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    if not str(path).isprintable():
+        raise ValueError("the path holds a control character; write backslashes inside 'single quotes'")
+    return Path(info.context or "", path)
+
+
+def _topic(text: str) -> str:
+    if not text.isprintable() or text != text.strip():
+        raise ValueError("a topic cannot hold control characters, or start or end with a space")
+    if "+" in text or "#" in text or text.startswith(("$share/", "$queue/")):
+        raise ValueError("name one topic, with no wildcard or shared subscription; split work by instrument")
+    return text
+
+
+def _level(text: str) -> str:
+    if "/" in text or "+" in text or "#" in text:
+        raise ValueError("this name becomes one level of a topic, so it cannot hold /, + or #")
+    return _topic(text)
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class EvenAxis(Table):
+    first: float
+    last: float
+    points: int = Field(ge=2, le=1_000_000)
+
+
+def _spelled_out(axis: object) -> object:
+    if isinstance(axis, dict):
+        even = EvenAxis.model_validate(axis)
+        return np.linspace(even.first, even.last, even.points).tolist()
+    return axis
+
+
+File = Annotated[Path, AfterValidator(_beside_config)]
+Text = Annotated[str, Field(min_length=1, max_length=500)]
+Topic = Annotated[Text, AfterValidator(_topic)]
+Level = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_level)]
+
+
+class MqttConfig(Table):
+    url: Annotated[Address, PlainValidator(broker_address)]
+    protocol: Annotated[Literal["5", "3.1.1"], BeforeValidator(lambda v: str(v).removesuffix(".0"))] = "5"
+    client_id: Text | None = None
+    keepalive_seconds: int = Field(15, ge=2, le=65535)
+    username: Text | None = None
+    password_file: File | None = None
+    password_env: Text | None = None
+    password_credential: Text | None = None
+    ca_file: File | None = None
+    cert_file: File | None = None
+    key_file: File | None = None
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        passwords = sorted(key for key in self.model_fields_set if key.startswith("password_"))
+        if len(passwords) > 1:
+            raise ValueError(f"keep only one of {' and '.join(passwords)}")
+        if passwords and not self.username:
+            raise ValueError(f"{passwords[0]} needs a username too")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs a cert_file too")
+        if (self.ca_file or self.cert_file) and not self.url.tls:
+            raise ValueError("ca_file and cert_file are for TLS, so url must start with mqtts://")
+        return self
+
+
+class MetricsConfig(Table):
+    listen: Annotated[Address, PlainValidator(_listen_address)] = Address("127.0.0.1", 9464)
+
+
+class Topics(Table):
+    """In the defaults, and anywhere else, `{name}` stands for the instrument's name."""
+
+    spectrum: Topic = "milkwatch/{name}/spectrum"
+    spectrum_f32: Topic = "milkwatch/{name}/spectrum/f32"
+    result: Topic = "milkwatch/{name}/result"
+
+    def of(self, name: str) -> Self:
+        return self.model_copy(update={key: topic.replace("{name}", name) for key, topic in self})
+
+
+class Fields(Table):
+    """Where a JSON payload keeps each part. Dots lead into nested objects."""
+
+    values: Text = "values"
+    id: Text = "id"
+    time: Text = "time"
+    seq: Text = "seq"
+    axis: Text = "axis"
+
+
+class InstrumentConfig(Table):
+    name: Level
+    model: File
+    topics: Topics = Topics()
+    fields: Fields = Fields()
+    axis: Annotated[tuple[float, ...] | None, BeforeValidator(_spelled_out)] = None
+    timezone: ZoneInfo | None = None
+
+
+class Config(Table):
+    state_dir: File
+    node: Level | None = None
+    mqtt: MqttConfig
+    metrics: MetricsConfig = MetricsConfig()
+    instruments: tuple[InstrumentConfig, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _keeps_instruments_apart(self) -> Self:
+        name, count = Counter(each.name for each in self.instruments).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"instruments: {count} have the name {name!r}; give each its own")
+        topics = [each.topics.of(each.name) for each in self.instruments]
+        uses = Counter(topic for each in topics for topic in (each.spectrum, each.spectrum_f32))
+        uses.update({each.result for each in topics})
+        for topic, count in uses.items():
+            if count > 1 or re.fullmatch("milkwatch/edge/[^/]+/status", topic):
+                raise ValueError(f"instruments: the topic {topic!r} has two uses; change it under `topics`")
+        return self
+
+
+def load_config(path: Path) -> Config:
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Config.model_validate(content, context=path.absolute().parent)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the config: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: the config is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: the config is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise InputError("\n".join(f"{path}: {problem}" for problem in _problems(error))) from None
+
+
+def _problems(error: ValidationError) -> list[str]:
+    """Each fault after its key, such as `instruments[1].model`, counting from 1."""
+    problems: list[str] = []
+    for fault in error.errors()[:10]:
+        if fault["type"] == "too_short" and problems:  # only because its faulty items were left out
+            continue
+        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
+        complaint = COMPLAINTS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        problems.append(f"{key[1:]}: {complaint}" if key else complaint)
+    return problems

@@ -1,0 +1,63 @@
+"""Carries the outbox to the broker, oldest first, with no more in flight than the broker allows."""
+
+import logging
+import math
+import time
+
+from milkwatch_edge.connection import Answer, Connection
+from milkwatch_edge.metrics import Metrics
+from milkwatch_edge.store import Letter, Store
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 2.0
+HEADER_BYTES = 10  # the most that a PUBLISH packet adds to its topic and payload
+KEPT_FOR_STATUS = 2  # places in the broker's window
+
+
+class Courier:
+    """Serves one connection. A refused letter stays in the store, and holds up its own topic only."""
+
+    def __init__(self, store: Store, connection: Connection, metrics: Metrics) -> None:
+        self._store, self._connection, self._metrics = store, connection, metrics
+        self._in_flight: dict[int, Letter] = {}
+        self._after = 0
+        self._refused_topics: set[str] = set()
+        self._retry_at = math.inf
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._in_flight)
+
+    def send(self) -> None:
+        if time.monotonic() >= self._retry_at:
+            if self._in_flight:  # their answers come first, or the second pass would send them twice
+                return
+            self._after, self._refused_topics, self._retry_at = 0, set(), math.inf
+        window = max(1, self._connection.window - KEPT_FOR_STATUS)
+        while self._after < self._store.last and (room := window - len(self._in_flight)):
+            letters = self._store.letters(self._after, room, self._refused_topics)
+            self._after = letters[-1].number if len(letters) == room else self._store.last
+            for letter in letters:
+                if (
+                    len(letter.topic.encode()) + len(letter.payload) + HEADER_BYTES
+                    > self._connection.largest_packet
+                ):
+                    self._report(letter, "it is over the broker's packet size limit")  # it would hang up
+                else:
+                    self._in_flight[self._connection.publish(letter.topic, letter.payload)] = letter
+
+    def answered(self, answer: Answer) -> int:
+        """Gives the number of the letter that was answered."""
+        letter = self._in_flight.pop(answer.mid)
+        if answer.refusal:
+            self._report(letter, answer.refusal)
+            self._refused_topics.add(letter.topic)
+            self._retry_at = min(self._retry_at, time.monotonic() + RETRY_SECONDS)
+        else:
+            self._store.mark_delivered(letter.number)
+        return letter.number
+
+    def _report(self, letter: Letter, reason: str) -> None:
+        log.error("the broker does not take a result on %r: %s; it stays in the outbox", letter.topic, reason)
+        self._metrics.refused_publishes.inc()

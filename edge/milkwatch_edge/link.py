@@ -1,0 +1,172 @@
+"""The lasting tie to the broker: reconnecting, subscribing, the status topic, and where the backlog ends.
+
+The daemon subscribes to its own status. The status that it publishes on connecting joins the end of
+the broker's queue, so whatever arrives before it has been waiting there.
+"""
+
+import logging
+import re
+import secrets
+import socket
+import time
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import orjson
+
+from milkwatch_edge.config import Config
+from milkwatch_edge.connection import Accepted, Answer, Closed, Connection, Message, Subscribed
+from milkwatch_edge.metrics import Metrics
+from milkwatch_edge.plant import Plant
+from milkwatch_edge.store import Store
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
+MARK_AGAIN_SECONDS = 1.0
+FAREWELL_SECONDS = 1.0
+
+
+class CaughtUp(NamedTuple):
+    """Everything that was waiting at the broker has arrived."""
+
+
+Notice = Message | Answer | Accepted | CaughtUp | Closed
+
+
+def node_name(config: Config, store: Store) -> str:
+    """Names the session, so it must outlast a change of host name and differ between daemons."""
+    if config.node:
+        return config.node
+    if not (name := store.recall("node")):
+        setting = repr((config.state_dir.resolve(), sorted(each.name for each in config.instruments)))
+        host = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0])
+        name = f"{host}-{zlib.crc32(setting.encode()):08x}"
+        store.remember("node", name)
+        store.commit()
+    return str(name)
+
+
+class Link:
+    """While `behind` is true, a message that arrives has been waiting at the broker."""
+
+    def __init__(self, plant: Plant, node: str, metrics: Metrics) -> None:
+        self.connection: Connection | None = None
+        self.behind = False
+        self.status_topic = f"milkwatch/edge/{node}/status"
+        self.client_id = plant.config.mqtt.client_id or f"milkwatch-{node}"
+        self._plant, self._node, self._metrics = plant, node, metrics
+        self._broker, self._topics = plant.config.mqtt.url, [*plant.inputs(), self.status_topic]
+        self._offline = orjson.dumps({"state": "offline", "node": node})
+        self._retry_at = 0.0
+        self._online = b""  # the latest status; empty until subscribed
+        self._marks: dict[int, float] = {}  # when each unanswered status was sent
+        self._marked_at = self._heard_at = 0.0
+        self._marks_answered = 0
+        self._announced = False
+
+    def poll(self, timeout: float) -> Iterator[Notice]:
+        """What has happened, in order, all of it on one connection."""
+        if not self.connection:
+            self._connect(timeout)
+            return
+        for packet in self.connection.receive(timeout):
+            if isinstance(packet, Message):
+                yield packet
+                if packet.topic != self.status_topic:
+                    self._heard_at = packet.arrived
+                elif self.behind and packet.payload == self._online and not packet.retain:
+                    self.behind = False
+                    yield CaughtUp()
+            elif isinstance(packet, Answer):
+                if packet.mid not in self._marks:
+                    yield packet
+                elif self._mark_answered(packet):
+                    self.behind = False
+                    yield CaughtUp()
+            elif isinstance(packet, Subscribed):
+                self._subscribed(packet)
+            elif isinstance(packet, Accepted):
+                self.behind = packet.session_present
+                self._metrics.connected.set(1)
+                self.connection.subscribe(self._topics)
+                yield packet
+            else:
+                self._closed(packet.reason)
+                yield packet
+                return
+        if self.behind and self._online and time.monotonic() - self._marked_at > MARK_AGAIN_SECONDS:
+            self._mark()
+
+    def fall_behind(self) -> None:
+        """The daemon has been held up, so messages have been waiting even though it stayed connected."""
+        if self._online:
+            self.behind = True
+            self._new_mark()
+
+    def close(self) -> None:
+        if not (connection := self.connection):
+            return
+        if connection.accepted:
+            mid = connection.publish(self.status_topic, self._offline, retain=True)
+            deadline, answered = time.monotonic() + FAREWELL_SECONDS, False
+            while not answered and time.monotonic() < deadline:
+                connection.flush()
+                answered = any(
+                    isinstance(packet, Closed) or (isinstance(packet, Answer) and packet.mid == mid)
+                    for packet in connection.receive(0.05)
+                )
+        connection.disconnect()
+
+    def _connect(self, timeout: float) -> None:
+        if (wait := self._retry_at - time.monotonic()) > 0:
+            time.sleep(min(wait, timeout))
+            return
+        will = (self.status_topic, self._offline)
+        try:
+            self.connection = Connection(
+                self._plant.config.mqtt, self._plant.credentials, self.client_id, will
+            )
+        except OSError as error:
+            self._closed(str(error))
+
+    def _closed(self, reason: str) -> None:
+        log.warning("no connection to the broker at %s: %s; trying again", self._broker, reason)
+        self._metrics.connected.set(0)
+        self.connection, self._online, self._marks, self._announced = None, b"", {}, False
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+
+    def _subscribed(self, answer: Subscribed) -> None:
+        refused = [topic for topic, granted in zip(self._topics, answer.granted, strict=False) if not granted]
+        for topic in refused:
+            log.error("the broker refused the subscription to %r; allow it, then restart this daemon", topic)
+        self._metrics.refused_subscriptions.set(len(refused))
+        self._new_mark()
+
+    def _new_mark(self) -> None:
+        models = {each.name: each.model.id for each in self._plant.instruments}
+        status = {"state": "online", "node": self._node, "instruments": models, "mark": secrets.token_hex(4)}
+        self._online, self._marks_answered = orjson.dumps(status), 0
+        self._mark()
+
+    def _mark(self) -> None:
+        assert self.connection
+        self._marked_at = time.monotonic()
+        self._marks[self.connection.publish(self.status_topic, self._online, retain=True)] = self._marked_at
+
+    def _mark_answered(self, answer: Answer) -> bool:
+        """Whether the backlog is over though the status never came back, through an ACL or a full queue.
+
+        It is over if the broker had nothing to deliver during the whole round trip of a repeated status.
+        """
+        sent = self._marks.pop(answer.mid)
+        self._marks_answered += 1
+        if answer.refusal:
+            log.error("the broker refused the status on %r: %s", self.status_topic, answer.refusal)
+        if not self._announced:
+            self._announced = True
+            log.info(
+                "subscribed to %d topics at %s as %s", len(self._topics) - 1, self._broker, self.client_id
+            )
+        return self.behind and self._marks_answered > 1 and self._heard_at < sent

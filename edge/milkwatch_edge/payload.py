@@ -1,0 +1,138 @@
+"""From a message's bytes to a reading. Whatever the bytes are, there is a reading."""
+
+import codecs
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+import pydantic_core
+
+from milkwatch_edge.axis import AxisError, Floats
+from milkwatch_edge.plant import Instrument
+from milkwatch_edge.times import parse_time
+from milkwatch_edge.verdict import Verdict, bad
+
+LARGEST_PAYLOAD = 4 << 20
+LONGEST_ID = 256  # an id is echoed, and a result that the broker finds too large can never be delivered
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """`spectrum` is on the model's axis, or else it is the verdict that says why there is none.
+
+    `doubts` holds a reason and its detail for each label that could not be read. They cost no spectrum.
+    """
+
+    spectrum: Floats | Verdict
+    id: str | None = None
+    time: float | None = None
+    seq: int | None = None
+    doubts: tuple[tuple[str, str], ...] = ()
+
+
+class _Refusal(Exception):
+    def __init__(self, reason: str, detail: str) -> None:
+        self.verdict = bad(reason, detail)
+
+
+def decode(instrument: Instrument, topic: str, payload: bytes, now: float) -> Reading:
+    try:
+        if len(payload) > LARGEST_PAYLOAD:
+            raise _Refusal("too_large", f"the payload has {len(payload)} bytes; the limit is 4 MiB")
+        if topic == instrument.topics.spectrum_f32:
+            return Reading(_aligned(instrument, _float32(payload), None))
+        return _from_json(instrument, payload, now)
+    except _Refusal as refusal:
+        return Reading(refusal.verdict)
+
+
+def _float32(payload: bytes) -> Floats:
+    if len(payload) % 4 or not payload:
+        raise _Refusal("malformed", f"{len(payload)} bytes are not a series of float32 values")
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return np.frombuffer(payload, "<f4").astype(np.float64)
+
+
+def _from_json(instrument: Instrument, payload: bytes, now: float) -> Reading:
+    fields, document = instrument.config.fields, _parse(payload)
+    if isinstance(document, list):
+        document = {fields.values: document}
+    spectrum: Floats | Verdict
+    try:
+        values, axis = _numbers(_field(document, fields.values), fields.values), _field(document, fields.axis)
+        spectrum = _aligned(instrument, values, None if axis is None else _numbers(axis, fields.axis))
+    except _Refusal as refusal:
+        spectrum = refusal.verdict
+
+    label, time, doubts = None, None, []
+    try:
+        label = _id(_field(document, fields.id))
+    except ValueError as error:
+        doubts.append(("id", str(error)))
+    if (stamp := _field(document, fields.time)) is not None:
+        try:
+            time = parse_time(stamp, instrument.config.timezone, now)
+        except ValueError as error:
+            doubts.append(("time", str(error)))
+    seq = _field(document, fields.seq)
+    return Reading(
+        spectrum, label, time, seq if type(seq) is int and 0 <= seq < 1 << 63 else None, (*doubts,)
+    )
+
+
+def _parse(payload: bytes) -> object:
+    try:
+        return orjson.loads(payload)
+    except orjson.JSONDecodeError:
+        pass
+    try:  # slower, but it reads NaN and Infinity, so such a reading keeps its id and gets its true reason
+        return pydantic_core.from_json(payload.removeprefix(codecs.BOM_UTF8), cache_strings=False)
+    except ValueError as error:
+        raise _Refusal("malformed", f"the payload is not JSON: {error}") from None
+
+
+def _field(document: object, path: str) -> object:
+    """The value at a key, or at a dotted path of keys; None where there is none."""
+    if not isinstance(document, dict):
+        return None
+    if path in document or "." not in path:
+        return document.get(path)
+    key, rest = path.split(".", 1)
+    return _field(document.get(key), rest)
+
+
+def _numbers(items: object, name: str) -> Floats:
+    """A JSON array as floats. NumPy's own conversion would take "1.5" and true for numbers."""
+    if not isinstance(items, list):
+        raise _Refusal("malformed", f"the payload has no array of numbers at `{name}`")
+    try:
+        numbers = np.frombuffer(struct.pack(f"{len(items)}d", *items))
+    except struct.error:
+        if None in items:  # how JavaScript and many others write NaN
+            raise _Refusal("non_finite", f"`{name}` holds null") from None
+    else:
+        maybe_boolean = (numbers == 0) | (numbers == 1)
+        if not np.count_nonzero(maybe_boolean) or bool not in set(map(type, items)):
+            return numbers
+    raise _Refusal("malformed", f"`{name}` holds something other than numbers")
+
+
+def _aligned(instrument: Instrument, values: Floats, axis: Floats | None) -> Floats:
+    try:
+        spectrum = instrument.align(values, axis)
+    except AxisError as error:
+        raise _Refusal("axis", str(error)) from None
+    # The model refuses what it sees itself, but alignment may have left the faulty channel out.
+    if spectrum is not values and not np.isfinite(values).all():
+        raise _Refusal("non_finite", "the spectrum holds NaN or infinity")
+    return spectrum
+
+
+def _id(value: object) -> str | None:
+    if value is None:
+        return None
+    exact = type(value) in (str, int) or (isinstance(value, float) and abs(value) < 1 << 53)
+    if not exact or len(text := str(value)) > LONGEST_ID:
+        raise ValueError(f"the id is neither text of at most {LONGEST_ID} characters nor an exact number")
+    return text

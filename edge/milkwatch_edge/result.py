@@ -1,0 +1,46 @@
+"""The result message: one for every spectrum."""
+
+from dataclasses import dataclass
+
+import orjson
+
+from milkwatch_edge.payload import Reading
+from milkwatch_edge.plant import Instrument
+from milkwatch_edge.times import format_time
+from milkwatch_edge.verdict import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    instrument: Instrument
+    uid: str
+    received: float
+    reading: Reading
+    verdict: Verdict
+
+    def encode(self) -> bytes:
+        reading, verdict, model = self.reading, self.verdict, self.instrument.model
+        limits = None if verdict.quality == "bad" else model.card.limits
+        message: dict[str, object] = {
+            "uid": self.uid,
+            "id": reading.id,
+            "instrument": self.instrument.name,
+            "model": model.id,
+            "time": None if reading.time is None else format_time(reading.time),
+            "received": format_time(round(self.received, 3)),
+            "quality": verdict.quality,
+            "reasons": verdict.reasons,
+            "values": verdict.values,
+            "intervals": verdict.intervals,
+            "t2": verdict.t2,
+            "t2_limit": limits and limits.t2,
+            "q": verdict.q,
+            "q_limit": limits and limits.q,
+        }
+        if reading.seq is not None:
+            message["seq"] = reading.seq
+        if verdict.bands:
+            message["bands"] = verdict.bands
+        if verdict.detail:
+            message["detail"] = verdict.detail
+        return orjson.dumps(message)

@@ -1,0 +1,72 @@
+"""What systemd expects of a service: notifications (sd_notify(3)) and log levels (sd-daemon(3))."""
+
+import logging
+import math
+import os
+import socket
+import time
+
+log = logging.getLogger(__name__)
+
+PRIORITIES = {logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
+REPEAT_AFTER = 300.0
+
+
+def notify(message: str) -> None:
+    """Tell systemd, if it is listening."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                address = "\0" + address[1:] if address.startswith("@") else address
+                channel.sendto(message.encode(), socket.MSG_DONTWAIT, address)
+        except OSError as error:
+            log.warning("cannot notify systemd: %s", error)
+
+
+class Watchdog:
+    """Fed by the working loop itself, so that a loop that hangs is restarted."""
+
+    def __init__(self) -> None:
+        self._interval = float(os.environ.get("WATCHDOG_USEC") or math.inf) / 1e6 / 4
+        self._fed = -math.inf
+
+    def feed(self) -> None:
+        if self._interval < math.inf and (now := time.monotonic()) - self._fed >= self._interval:
+            self._fed = now
+            notify("WATCHDOG=1")
+
+
+class _NoRepeats(logging.Filter):
+    """Lets each warning or error through once in five minutes: a lasting fault must not fill the journal."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        now, text = time.monotonic(), record.getMessage()
+        self._seen = {old: at for old, at in self._seen.items() if now - at < REPEAT_AFTER}
+        if text in self._seen:
+            return False
+        self._seen[text] = now
+        return True
+
+
+class _Journal(logging.Formatter):
+    """The journal adds the time itself, and reads the level from a prefix on each line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"<{PRIORITIES.get(record.levelno, 3)}>"
+        return "\n".join(prefix + line for line in super().format(record).splitlines())
+
+
+def start_logging() -> None:
+    handler, stream = logging.StreamHandler(), os.fstat(2)
+    if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
+        handler.setFormatter(_Journal())
+    handler.addFilter(_NoRepeats())
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler]
+    )

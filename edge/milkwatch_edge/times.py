@@ -1,0 +1,49 @@
+"""Times as instruments write them, and as results give them: in UTC."""
+
+import re
+from datetime import UTC, datetime, tzinfo
+
+MILLISECONDS_FROM = 1e11  # as seconds this is the year 5138; as milliseconds, 1973
+LATEST = 7.3e9  # the year 2201: anything later is in some other unit
+EPOCH_TEXT = re.compile(r"[0-9]{9,}(\.[0-9]*)?")
+UNREADABLE = "the time is neither an ISO 8601 date and time nor epoch seconds or milliseconds"
+
+
+def parse_time(value: object, zone: tzinfo | None, now: float) -> float:
+    """Seconds since 1970. Raises ValueError with the reason, which never quotes `value`."""
+    if isinstance(value, str):
+        text = value.strip()
+        seconds = _from_epoch(float(text)) if EPOCH_TEXT.fullmatch(text) else _from_iso(text, zone, now)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = _from_epoch(value)
+    else:
+        raise ValueError(UNREADABLE)
+    if not 0 <= seconds < LATEST:
+        raise ValueError("the time is not between the years 1970 and 2200")
+    return seconds
+
+
+def format_time(seconds: float) -> str:
+    """ISO 8601, with no more decimals than it needs of 0, 3 and 6."""
+    text = datetime.fromtimestamp(seconds, UTC).isoformat()[:-6]
+    return (text.removesuffix("000") if "." in text else text) + "Z"
+
+
+def _from_epoch(number: float) -> float:
+    return number / 1000 if MILLISECONDS_FROM <= number < 1000 * LATEST else number
+
+
+def _from_iso(text: str, zone: tzinfo | None, now: float) -> float:
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise ValueError(UNREADABLE) from None
+    if len(text) <= len("2027-01-02"):
+        raise ValueError(UNREADABLE)
+    if moment.tzinfo:
+        return moment.timestamp()
+    if zone is None:
+        raise ValueError("the time has no zone; set `timezone` for this instrument in the config")
+    # When the clocks go back, an hour comes twice.
+    first, second = (moment.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
+    return first if abs(first - now) <= abs(second - now) else second
