@@ -19,8 +19,22 @@ from milkwatch_edge.errors import InputError
 from milkwatch_edge.verdict import refusals
 
 FEWEST_SAMPLES = 10
-LEAST_EXPLAINED = 0.0  # of the squared error that predicting the mean makes
-LEAST_GAIN = 3.84  # and n log(that error / the model's) must pass chi-squared at 95%
+# The other columns of `predict`, and the other fields of the daemon's flat messages.
+RESERVED = (
+    "sample",
+    "t2",
+    "t2_limit",
+    "q",
+    "q_limit",
+    "quality",
+    "reasons",
+    "bands",
+    "detail",
+    "time",
+    "expires",
+    "heartbeat",
+)
+LEAST_GAIN = 3.84  # n log(the mean's squared error / the model's) must pass chi-squared at 95%
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +57,13 @@ class Calibration:
 
     def outputs(self, x: Array, values: Array) -> dict[str, Array]:
         """The model file's outputs, given the blends' predictions `values` for x."""
-        watched, (t2_limit, q_limit) = self.monitor.outputs(x), self.monitor.limits.tolist()
+        watched, (t2_limit, q_limit) = self.monitor.statistics(x), self.monitor.limits.tolist()
         half = self.intervals.half_widths(watched["t2"] / t2_limit + watched["q"] / q_limit)
         return {"values": values, "low": values - half, "high": values + half, **watched}
 
 
 def calibrate(given: Dataset, recipe: Recipe, progress: Progress | None = None) -> Calibration:
+    _check_names(given.targets)
     unusable = [Exclusion(row, None, str(verdict.detail)) for row, verdict in refusals(given.x).items()]
     data, usable = without(given, unusable)
     _check(data)
@@ -57,11 +72,11 @@ def calibrate(given: Dataset, recipe: Recipe, progress: Progress | None = None) 
     _check(data, splits)
     final, *trials = attempts(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
 
-    predicted, baseline = np.empty(data.y.shape), np.empty(data.y.shape)
+    predicted, constants = np.empty(data.y.shape), np.empty((len(data), 2, len(data.targets)))
     for held, trial in zip(splits, trials, strict=True):
-        predicted[held], baseline[held] = trial.predicted, trial.means
+        predicted[held], constants[held] = trial.predicted, trial.constants
     clean, sound = without(data, final.exclusions)
-    kept = _predictable(clean, predicted[sound], baseline[sound], recipe)
+    kept = _predictable(clean, predicted[sound], constants[sound], recipe)
     clean, blends = clean.only(kept), [final.blends[target] for target in kept]
 
     if progress:
@@ -95,6 +110,17 @@ def _samples(data: Dataset) -> list[int]:
     return [len(np.unique(data.samples[~np.isnan(y)])) for y in data.y.T]
 
 
+def _check_names(targets: tuple[str, ...]) -> None:
+    taken = [*RESERVED, *(name + suffix for name in targets for suffix in ("", "_low", "_high"))]
+    for name in targets:
+        if taken.count(name) > 1:
+            raise InputError(
+                f"a target cannot be called {name!r}: results already have such a field; rename it"
+            )
+        if not 0 < len(name) <= 100:
+            raise InputError(f"the target {name[:40]!r} needs a name of 1 to 100 characters")
+
+
 def _check(data: Dataset, splits: list[Mask] | None = None) -> None:
     """Refuse data on which no validation could mean anything."""
     for name, y, samples in zip(data.targets, data.y.T, _samples(data), strict=True):
@@ -115,20 +141,24 @@ def _check(data: Dataset, splits: list[Mask] | None = None) -> None:
         raise InputError(f"the rows form {len(np.unique(data.groups))} groups; validation needs at least 3")
 
 
-def _predictable(data: Dataset, predicted: Floats, baseline: Floats, recipe: Recipe) -> list[int]:
-    """The targets to go on with."""
-    model, mean = (np.nansum((guess - data.y) ** 2, axis=0) + 1e-300 for guess in (predicted, baseline))
-    useful = (1 - model / mean >= LEAST_EXPLAINED) & (_samples(data) * np.log(mean / model) >= LEAST_GAIN)
+def _predictable(data: Dataset, predicted: Floats, constants: Floats, recipe: Recipe) -> list[int]:
+    """The targets to go on with. `constants` [rows, 2, targets] is the mean and the median without each row's fold.
+
+    A weak model must also beat the median in absolute error: a skewed target's few huge values can lower the
+    squared error of a model that is worse than a constant for nearly every sample.
+    """
+    model, mean = (
+        np.nansum((guess - data.y) ** 2, axis=0) + 1e-300 for guess in (predicted, constants[:, 0])
+    )
+    closer = np.nansum(np.abs(predicted - data.y) - np.abs(constants[:, 1] - data.y), axis=0) < 0
+    useful = (_samples(data) * np.log(mean / model) >= LEAST_GAIN) & (closer | (model < mean / 2))
     if useful.all() or recipe.unpredictable == "keep":
         return list(range(len(useful)))
     if recipe.unpredictable == "drop" and useful.any():
         return np.flatnonzero(useful).tolist()
-    named = ", ".join(
-        f"{data.targets[j]!r} (held-out error {np.sqrt(model[j] / mean[j]):.0%} of the mean's)"
-        for j in np.flatnonzero(~useful)
-    )
+    named = ", ".join(repr(data.targets[j]) for j in np.flatnonzero(~useful))
     advice = ", or go on without it by --drop-unpredictable" if useful.any() else ""
     raise InputError(
-        f"the spectra predict {named} no better than its mean does; "
+        f"on held-out samples, the spectra predict {named} no better than a constant such as the mean does; "
         f"check that references and spectra belong to the same samples{advice}"
     )

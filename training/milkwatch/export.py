@@ -92,8 +92,8 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
             q=monitor.limits[1],
             confidence=settings.confidence,
             monitor=settings.kind,
-            components=monitor.subspace.rotations.shape[1],
-            bands=tuple((data.axis[band].min(), data.axis[band].max()) for band in monitor.bands),
+            components=monitor.statistics.subspace.rotations.shape[1],
+            bands=tuple((data.axis[band].min(), data.axis[band].max()) for band in monitor.statistics.bands),
         ),
         training=Training(
             sha256=digest.hexdigest(),

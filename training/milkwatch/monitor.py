@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.special import stdtrit
+from scipy.special import chdtri, ndtri, stdtrit
 
 from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace, product
@@ -21,9 +21,12 @@ from milkwatch.search.base import Section
 from milkwatch_edge.axis import Floats, runs
 
 BANDS = 16
-FITTED_ROWS = 2000
-MOST_COMPONENTS = 15
-WORTH = 0.9  # a component must bring the held-out Q down to this share
+FITTED_ROWS = 1000
+MOST_COMPONENTS = 8
+WORTH = 0.85  # a component must bring the held-out residual down to this share
+TRIMMED = (
+    0.05  # the most rows that are kept from shaping the subspace, so that a few extremes cannot stretch it
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,29 +46,50 @@ class Subspace:
 
 
 @dataclass(frozen=True, eq=False)
-class Monitor:
-    """A fitted monitor. `held_out` [rows, 2] is each training row's T² and Q from a fit without its fold."""
+class Statistics:
+    """T² is the sum of the squared scores. Q is the sum of the squared residuals, plus that of their fourth
+    differences times `roughness` [p - 4]; each half is about 1 in training.
+
+    Most of a good spectrum's residual is smooth. The second half keeps a spike or noise from hiding in it.
+    """
 
     subspace: Subspace
+    roughness: Floats
     bands: list[slice]
-    held_out: Floats
-    limits: Floats
 
-    def outputs(self, x: Array) -> dict[str, Array]:
+    def __call__(self, x: Array) -> dict[str, Array]:
         xp, (scores, residuals) = namespace(x), self.subspace.parts(x)
         membership = np.zeros((len(self.subspace.rotations), len(self.bands)))
         for column, band in enumerate(self.bands):
             membership[band, column] = 1
-        # The orthonormal map nearest to the rotations spreads T² over the channels (Alcala and Qin, 2011).
+        q_bands = product(residuals * residuals, membership)
+        if self.roughness.size:
+            bends = _bends(residuals)
+            q_bands = q_bands + product(bends * bends, self.roughness[:, None] * membership[2:-2])
+        # The orthonormal map nearest to the rotations spreads T² over the channels.
         left, _, right = np.linalg.svd(self.subspace.rotations, full_matrices=False)
         spread = product(scores, (left @ right).T)
-        q_bands = product(residuals * residuals, membership)
         return {
             "t2": xp.sum(scores * scores, axis=1),
             "q": xp.sum(q_bands, axis=1),
             "q_bands": q_bands,
             "t2_bands": product(spread * spread, membership),
         }
+
+
+def _bends(x: Array) -> Array:
+    for _ in range(4):
+        x = x[:, 1:] - x[:, :-1]
+    return x
+
+
+@dataclass(frozen=True, eq=False)
+class Monitor:
+    """`limits` is [T², Q]. `held_out` [rows, 2] is each training row's pair, from a fit without its fold."""
+
+    statistics: Statistics
+    held_out: Floats
+    limits: Floats
 
 
 class Monitoring(Section):
@@ -81,15 +105,15 @@ class Monitoring(Section):
         count = max(1, min(self.components or self._components(data), most, len(data.axis) - 1))
         held_out = np.empty((len(data), 2))
         for held in splits:
-            parts = self._subspace(data.take(~held), count).parts(data.x[held])
-            held_out[held] = np.column_stack([(part**2).sum(axis=1) for part in parts])
+            outputs = self._statistics(data.take(~held), count)(data.x[held])
+            held_out[held] = np.column_stack([outputs["t2"], outputs["q"]])
         samples = len(np.unique(data.samples))
         limits = np.array([limit(values, samples, self.confidence) for values in held_out.T])
-        return Monitor(self._subspace(data, count), _bands(data.axis), held_out, limits)
+        return Monitor(self._statistics(data, count), held_out, limits)
 
     def _components(self, data: Dataset) -> int:
         """Add components while they help to explain other samples. Each needs five samples to stand on."""
-        data = data.averaged().at_most(400)
+        data = data.averaged().at_most(300)
         most = max(1, min(MOST_COMPONENTS, len(data) // 5, len(data.axis) // 3))
         logs = np.zeros(most)
         for held in folds(data, 3):
@@ -101,21 +125,32 @@ class Monitoring(Section):
                     residuals += np.outer(scores[:, k], subspace.loadings[k])
         return int(np.argmin(logs - np.log(WORTH) * np.arange(most))) + 1
 
+    def _statistics(self, data: Dataset, count: int) -> Statistics:
+        data = data.at_most(FITTED_ROWS)
+        subspace = self._subspace(data, count)
+        scores = subspace.parts(data.x)[0]
+        t2 = (scores**2).sum(axis=1)
+        for _ in range(3):  # extremes hide each other until the worst are set aside
+            ordinary = t2 <= max(np.quantile(t2, 1 - TRIMMED, method="higher"), 2 * chdtri(count, 1e-3))
+            centred = scores - scores[ordinary].mean(axis=0)
+            t2 = (centred @ np.linalg.pinv(np.atleast_2d(np.cov(scores[ordinary].T))) * centred).sum(axis=1)
+        if not ordinary.all():
+            subspace = self._subspace(data.take(ordinary), count)
+        return Statistics(subspace, _weights(_bends(subspace.parts(data.x[ordinary])[1])), _bands(data.axis))
+
     def _subspace(self, data: Dataset, count: int) -> Subspace:
         """Fitted twice: the first fit's residuals show how noisy each channel is."""
-        data = data.at_most(FITTED_ROWS)
         mean = data.x.mean(axis=0)
         z = data.x - mean
         rotations, loadings = self._directions(z, data.y, count)
-        noise = ((z - z @ rotations @ loadings) ** 2).mean(axis=0)
-        noise = np.convolve(np.pad(noise, 2, mode="edge"), np.ones(5) / 5, mode="valid")
-        weights = (noise + 0.3 * np.median(noise) + 1e-3 * noise.mean() + 1e-14 * (z**2).mean()) ** -0.5
-        weights /= np.sqrt(len(weights))
+        weights = np.sqrt(_weights(z - z @ rotations @ loadings, least=1e-12 * (z**2).mean()))
         return Subspace(Affine.scaling(weights, mean), *self._directions(z * weights, data.y, count))
 
     def _directions(self, z: Floats, y: Floats, count: int) -> tuple[Floats, Floats]:
         if self.kind == "pls":
-            standard = np.nan_to_num((y - np.nanmean(y, axis=0)) / np.nanstd(y, axis=0))
+            standard = np.ma.filled(
+                np.ma.masked_invalid(y).anom(axis=0) / np.ma.masked_invalid(y).std(axis=0), 0
+            )
             rotations, scores = pls(z, standard, count)
             rotations = rotations[:, scores.any(axis=0)]
         else:
@@ -125,18 +160,28 @@ class Monitoring(Section):
         return rotations * root, (z @ rotations).T @ z / root
 
 
+def _weights(residuals: Floats, least: float = 1e-12) -> Floats:
+    """Weights [p] under which the squares of residuals [n, p] sum to about 1, and no quiet channel dominates."""
+    if not residuals.size:
+        return np.empty(0)
+    own = (residuals**2).mean(axis=0)
+    noise = np.maximum(own, np.convolve(np.pad(own, 2, mode="edge"), np.ones(5) / 5, mode="valid"))
+    weights: Floats = 1 / (noise + 0.3 * np.median(noise) + 1e-3 * noise.mean() + least) / len(noise)
+    return weights
+
+
 def limit(values: Floats, samples: int, confidence: float) -> float:
     """What `confidence` of new values stay under, given held-out ones from this many samples.
 
-    It is the larger of their own quantile and a log-normal's prediction bound, which a small set needs.
-    Values ten times beyond the rest are extreme samples, and would blind the monitor to everything else.
+    It is their quantile, or if larger the prediction bound of the log-normal distribution with their median and 90th
+    percentile, which a small set needs. Values over twice that bound are left out of the quantile: a few
+    extreme samples must not blind the monitor to everything else.
     """
-    logs = np.log(np.maximum(values, 1e-12))
-    centre, upper = np.quantile(logs, [0.5, 0.9])
-    logs = logs[logs <= upper + max(np.log(10), 2 * (upper - centre))]
-    spread = np.sqrt(np.mean((logs[logs >= centre] - centre) ** 2))
-    bound = centre + stdtrit(samples - 1, confidence) * spread * np.sqrt(1 + 1 / samples)
-    return float(np.exp(max(bound, np.quantile(logs, confidence, method="weibull"))))
+    centre, upper = np.quantile(np.log(np.maximum(values, 1e-6)), [0.5, 0.9], method="median_unbiased")
+    spread = (upper - centre) / ndtri(0.9)
+    bound = np.exp(centre + stdtrit(samples - 1, confidence) * spread * np.sqrt(1 + 1 / samples))
+    seen = np.quantile(values[values <= 2 * bound], confidence, method="weibull")
+    return float(max(min(bound, 3 * values.max()), seen, 1e-6))
 
 
 def _bands(axis: Floats) -> list[slice]:

@@ -15,6 +15,7 @@ from milkwatch_edge.axis import Floats
 
 FEWEST = 15  # samples: among fewer, none can be called unusual
 MOST_WRONG = 0.25  # of a target's references: past that, the fault is not in a few of them
+INFORMED = 0.6  # spectra whose error is more of the references' SD than this cannot contradict one
 FITTED_SAMPLES = 600
 ROUNDS = 8
 FAR = 40  # times the median T² or Q
@@ -123,7 +124,9 @@ class Screening(Section):
             before, wrong = wrong, score > max(self.threshold, np.quantile(score[known], 1 - MOST_WRONG))
             if (wrong == before).all():
                 break
-        return _Opinion(fits[0][1], max(robust_sd((y - fits[0][1])[known]), least), wrong, extreme)
+        sd = max(robust_sd((y - fits[0][1])[known]), least)
+        informed = sd < INFORMED * np.std(y[known & ~wrong])
+        return _Opinion(fits[0][1], sd, wrong & informed, extreme)
 
 
 def _resolution(y: Floats) -> float:

@@ -25,7 +25,7 @@ class Outcome:
     exclusions: list[Exclusion]
     blends: list[Blend]
     predicted: Floats
-    means: Floats
+    constants: Floats  # [2, targets]: the mean and the median of the references it was given
 
 
 def attempt(recipe: Recipe, data: Dataset, held: Mask) -> Outcome:
@@ -40,7 +40,9 @@ def attempt(recipe: Recipe, data: Dataset, held: Mask) -> Outcome:
     predicted = predict(blends, data.x[held]) if held.any() else np.empty((0, len(blends)))
     if not np.isfinite(predicted).all():
         raise InputError("the search found no model that gives finite predictions for held-out spectra")
-    return Outcome(exclusions, blends, predicted, np.nanmean(train.y, axis=0))
+    return Outcome(
+        exclusions, blends, predicted, np.array([np.nanmean(train.y, axis=0), np.nanmedian(train.y, axis=0)])
+    )
 
 
 def attempts(

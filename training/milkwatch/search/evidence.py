@@ -62,6 +62,7 @@ class _Pick:
     penalty: float
     plain: bool
     kernel: bool
+    anchor: bool
 
 
 class Evidence(Search):
@@ -101,7 +102,8 @@ class Evidence(Search):
         uncorrected = next(c for c in front if _family(chains[c]) == _family(chains[0]))
         curved = (front[0], uncorrected) if self.kernels else ()
         return {
-            c: _Pick(float(PENALTIES[merits[c].argmax()]), c in (0, front[0]), c in curved) for c in front
+            c: _Pick(float(PENALTIES[merits[c].argmax()]), c in (0, front[0]), c in curved, c == 0)
+            for c in front
         }
 
     def _fit(self, data: Dataset, pick: _Pick) -> list[BandRidge | BandKernel]:
@@ -110,6 +112,8 @@ class Evidence(Search):
         fitted: list[BandRidge | BandKernel] = [straight]
         if pick.plain:
             fitted.append(BandRidge(pick.penalty, self.bands, 0).fitted(data))
+        if pick.anchor:  # in effect the mean, toward which a weak calibration then shrinks
+            fitted.append(BandRidge(1e6, self.bands, 0).fitted(data))
         if pick.kernel:
             curved = BandKernel(pick.penalty, self.bands, self.rounds)
             if curved.bend(tuning, KERNEL_GAIN):

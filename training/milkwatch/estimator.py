@@ -1,0 +1,96 @@
+"""The whole calibration as one scikit-learn estimator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from milkwatch import blend
+from milkwatch.atomic import write_atomically
+from milkwatch.calibration import calibrate
+from milkwatch.columns import number
+from milkwatch.dataset import Dataset
+from milkwatch.export import Labels, model_file
+from milkwatch.recipe import Recipe, read_recipe, with_options
+from milkwatch_edge.axis import Floats
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.model import Model
+
+
+class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """What `milkwatch train` does, on arrays or data frames.
+
+    `recipe` is a Recipe or the path of one. `axis` gives the channels' positions; it defaults to a data frame's
+    numeric column names, or else 0, 1, 2... `targets` names the columns of y, and defaults to their own names.
+    After `fit`, `calibration_` holds the blends, the screened rows and the held-out predictions.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe | str | Path | None = None,
+        *,
+        axis: ArrayLike | None = None,
+        targets: Sequence[str] | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.recipe = recipe
+        self.axis = axis
+        self.targets = targets
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """X is [n, channels], and y is [n] or [n, targets] with NaN for "not measured".
+
+        Rows with the same label in `groups`, such as a sample's replicates or a day, are held out together.
+        """
+        axis = _headers(X) if self.axis is None else self.axis
+        names = self.targets or _names(y)
+        spectra = {"dtype": np.float64, "order": "C", "ensure_min_features": 2, "ensure_min_samples": 2}
+        references = {"dtype": np.float64, "ensure_2d": False, "ensure_all_finite": "allow-nan"}
+        x, values = validate_data(self, X, y, validate_separately=(spectra, references))
+        check_consistent_length(x, values)
+        data = Dataset.of(x, values, axis, groups)
+        if names and len(names) != len(data.targets):
+            raise InputError(f"there are {len(names)} target names for {len(data.targets)} columns of y")
+        recipe = read_recipe(self.recipe) if isinstance(self.recipe, str | Path) else self.recipe or Recipe()
+        self.calibration_ = calibrate(
+            replace(data, targets=tuple(names or data.targets)),
+            with_options(recipe, {"seed": self.random_state}),
+        )
+        self.targets_ = self.calibration_.data.targets
+        self._flat, self._held_out_by = values.ndim == 1, "sample" if groups is None else "group"
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """Values shaped as y was, for `targets_`. For intervals and verdicts too, use `to_model().assess(X)`."""
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, reset=False)
+        values = blend.predict(self.calibration_.blends, x)
+        return values[:, 0] if self._flat else values
+
+    def to_model(self, name: str = "model") -> Model:
+        """The compiled model, as the daemon runs it."""
+        return Model(self._content(name))
+
+    def export(self, path: str | Path) -> None:
+        """Write the model file."""
+        write_atomically(Path(path), self._content(Path(path).stem))
+
+    def _content(self, name: str) -> bytes:
+        check_is_fitted(self)
+        return model_file(self.calibration_, Labels(name, held_out_by=self._held_out_by))
+
+
+def _headers(table: Any) -> Floats | None:
+    positions = np.array([number(str(name)) for name in getattr(table, "columns", ())])
+    return positions if positions.size and not np.isnan(positions).any() else None
+
+
+def _names(table: Any) -> list[str]:
+    names = getattr(table, "columns", [getattr(table, "name", None)])
+    return [str(name) for name in names if name is not None]
