@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-packaging lint lock
+.PHONY: demo test test-packaging lint lock peers
 
 demo: $(VENV)/.train
 	$(BIN)/milkwatch demo
@@ -39,3 +39,8 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
 		"milkwatch needs Python 3.11 or later; name one, as in: make demo PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
+
+# The benchmarks' peers, in an environment of their own: one of them is copyleft.
+peers:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet nirs4all-aom==0.10.4 spectoprep==1.0.4

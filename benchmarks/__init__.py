@@ -1,0 +1,1 @@
+"""Measurements of the product, beside its peers. Each runs as `python -m benchmarks.NAME`."""

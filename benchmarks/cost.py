@@ -1,0 +1,46 @@
+"""What a command or a call costs."""
+
+import os
+import subprocess
+import sys
+import time
+import timeit
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from milkwatch.spectra import Spectra
+from milkwatch.writing import write_table
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+
+def milkwatch(*arguments: str | Path) -> Cost:
+    """The whole command, imports included, with its peak resident memory."""
+    start = time.perf_counter()
+    command: list[str | Path] = [sys.executable, "-m", "milkwatch", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr
+        messages = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(messages)
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000)
+
+
+def train_command(spectra: Spectra, targets: Sequence[str], model: Path, *options: str | Path) -> Cost:
+    table = model.with_suffix(".csv")
+    with table.open("w", encoding="utf-8") as file:
+        write_table(spectra, file)
+    return milkwatch("train", table, *(f"--target={target}" for target in targets), "--out", model, *options)
+
+
+def side_by_side(*calls: Callable[[], object], number: int = 200, rounds: int = 7) -> list[float]:
+    """Each call's seconds: the best of interleaved rounds."""
+    times = [[timeit.timeit(call, number=number) / number for call in calls] for _ in range(rounds)]
+    return [min(column) for column in zip(*times, strict=True)]
