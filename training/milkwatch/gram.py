@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import eigh
 
 from milkwatch_edge.axis import Floats
 
@@ -18,6 +19,7 @@ class Principal:
     """Principal components of x [n, p], from the smaller of its two Gram matrices, largest first."""
 
     x: Floats
+    most: int | None = None  # finding only a few is twice as fast
 
     @cached_property
     def mean(self) -> Floats:
@@ -35,8 +37,12 @@ class Principal:
     @cached_property
     def _eigen(self) -> tuple[Floats, Floats]:
         z = self.centred
-        values, vectors = np.linalg.eigh(z @ z.T if self._wide else z.T @ z)
-        kept = np.flatnonzero(values > RANK * max(values[-1], 0))[::-1][: len(z) - 1]
+        gram = z @ z.T if self._wide else z.T @ z
+        if self.most and 4 * self.most < len(gram):
+            values, vectors = eigh(gram, subset_by_index=(len(gram) - self.most, len(gram) - 1), driver="evx")
+        else:
+            values, vectors = np.linalg.eigh(gram)
+        kept = np.flatnonzero(values > RANK * max(values[-1], 0))[::-1][: len(z) - 1][: self.most]
         return values[kept], vectors[:, kept]
 
     @property

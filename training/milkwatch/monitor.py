@@ -154,7 +154,7 @@ class Monitoring(Section):
             rotations, scores = pls(z, standard, count)
             rotations = rotations[:, scores.any(axis=0)]
         else:
-            principal = Principal(z)
+            principal = Principal(z, count)
             rotations = principal.loadings(count) / np.sqrt(principal.squares[:count])
         root = np.sqrt(len(z) - 1)
         return rotations * root, (z @ rotations).T @ z / root

@@ -48,7 +48,7 @@ def band_features(data: Dataset, count: int) -> Features:
         block = (
             np.eye(stop - start)
             if stop - start <= PER_BAND
-            else Principal(sample[:, start:stop]).loadings(PER_BAND)
+            else Principal(sample[:, start:stop], PER_BAND).loadings(PER_BAND)
         )
         blocks.append(block if block.size else np.zeros((stop - start, 1)))
         features.append((data.x[:, start:stop] - mean[start:stop]) @ blocks[-1])
@@ -181,7 +181,7 @@ class BandKernel(Regressor):
 
     def _rotation(self, x: Floats, scale: Floats) -> Floats:
         """Onto scores whose typical squared distance is 1. They are half whitened, so minor ones count too."""
-        principal = Principal(x * scale)
+        principal = Principal(x * scale, self.scores)
         rotation = (
             scale[:, None] * principal.loadings(self.scores) * principal.squares[: self.scores] ** -0.25
         )

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from milkwatch.blend import Blend, Member, blended
 from milkwatch.dataset import Dataset
+from milkwatch.folds import units
 from milkwatch.gram import PENALTIES, Principal, RidgePath
 from milkwatch.regressors import BandKernel, BandRidge
 from milkwatch.search.base import Search
@@ -87,15 +88,14 @@ class Evidence(Search):
                     members[target] += [
                         (Member(view.steps, regressor), regressor.held_out_) for regressor in fitted
                     ]
-        return [
-            blended(
-                [member for member, _ in tried],
-                np.column_stack([residuals for _, residuals in tried]),
-                data.measured([target]).shares(),
-                self.shrinkage,
-            )
-            for target, tried in enumerate(members)
-        ]
+        return [self._blend(data.measured([target]), tried) for target, tried in enumerate(members)]
+
+    def _blend(self, data: Dataset, tried: list[tuple[Member, Floats]]) -> Blend:
+        """A day's samples share their errors, so it is the number of groups that the shrinkage weighs against."""
+        shares = data.shares()
+        shrinkage = self.shrinkage * shares.sum() / (units(data).max() + 1)
+        residuals = np.column_stack([residuals for _, residuals in tried])
+        return blended([member for member, _ in tried], residuals, shares, shrinkage)
 
     def _picks(self, chains: list[Chain], merits: Floats) -> dict[int, _Pick]:
         front = _front(chains, merits, self.best)
