@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from milkwatch.arrays import Array
 from milkwatch.blend import Blend
@@ -16,7 +17,7 @@ from milkwatch.search import Fixed
 from milkwatch.validation import Progress, attempts
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.verdict import refusals
+from milkwatch_edge.verdict import LARGEST, refusals
 
 FEWEST_SAMPLES = 10
 # The other columns of `predict`, and the other fields of the daemon's flat messages.
@@ -63,6 +64,11 @@ class Calibration:
 
 
 def calibrate(given: Dataset, recipe: Recipe, progress: Progress | None = None) -> Calibration:
+    with threadpool_limits(1):  # BLAS rounds differently on each number of threads
+        return _calibrate(given, recipe, progress)
+
+
+def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Calibration:
     _check_names(given.targets)
     unusable = [Exclusion(row, None, str(verdict.detail)) for row, verdict in refusals(given.x).items()]
     data, usable = without(given, unusable)
@@ -127,9 +133,12 @@ def _check(data: Dataset, splits: list[Mask] | None = None) -> None:
         known = ~np.isnan(y)
         if samples < FEWEST_SAMPLES:
             raise InputError(
-                f"{name!r} has {samples} distinct samples with a reference and a usable spectrum; "
+                f"{name!r} has {samples} distinct samples with a reference and a usable spectrum "
+                "(replicates and identical spectra count once); "
                 f"a calibration needs at least {FEWEST_SAMPLES}, and 50 or more to be useful"
             )
+        if np.abs(y[known]).max() >= LARGEST:
+            raise InputError(f"{name!r} has a value beyond {LARGEST:g}; leave a missing reference blank")
         if np.ptp(y[known]) == 0:
             raise InputError(
                 f"{name!r} is {y[known][0]:g} in every row; calibrate on samples in which it varies"
@@ -138,7 +147,9 @@ def _check(data: Dataset, splits: list[Mask] | None = None) -> None:
             if len(np.unique(data.samples[known & ~held])) < FEWEST_SAMPLES // 2:
                 raise InputError(f"nearly all references of {name!r} are in one group; use smaller groups")
     if splits and len(np.unique(data.groups)) < 3:
-        raise InputError(f"the rows form {len(np.unique(data.groups))} groups; validation needs at least 3")
+        raise InputError(
+            f"validation needs at least 3 groups, and the rows form {len(np.unique(data.groups))}"
+        )
 
 
 def _predictable(data: Dataset, predicted: Floats, constants: Floats, recipe: Recipe) -> list[int]:

@@ -47,10 +47,11 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """X is [n, channels], and y is [n] or [n, targets] with NaN for "not measured".
 
         Rows with the same label in `groups`, such as a sample's replicates or a day, are held out together.
+        A spectrum with NaN in it is screened out.
         """
         axis = _headers(X) if self.axis is None else self.axis
-        names = self.targets or _names(y)
-        spectra = {"dtype": np.float64, "order": "C", "ensure_min_features": 2, "ensure_min_samples": 2}
+        names = _names(y) if self.targets is None else np.atleast_1d(self.targets).tolist()
+        spectra = {"dtype": np.float64, "order": "C", "ensure_min_features": 2, "ensure_all_finite": False}
         references = {"dtype": np.float64, "ensure_2d": False, "ensure_all_finite": "allow-nan"}
         x, values = validate_data(self, X, y, validate_separately=(spectra, references))
         check_consistent_length(x, values)
@@ -62,14 +63,17 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             replace(data, targets=tuple(names or data.targets)),
             with_options(recipe, {"seed": self.random_state}),
         )
-        self.targets_ = self.calibration_.data.targets
+        self.targets_, self._columns = self.calibration_.data.targets, _headers(X)
         self._flat, self._held_out_by = values.ndim == 1, "sample" if groups is None else "group"
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
         """Values shaped as y was, for `targets_`. For intervals and verdicts too, use `to_model().assess(X)`."""
         check_is_fitted(self)
-        x = validate_data(self, X, dtype=np.float64, reset=False)
+        x, axis = validate_data(self, X, dtype=np.float64, reset=False), _headers(X)
+        # scikit-learn compares column names only where they are text.
+        if axis is not None and self._columns is not None and not np.array_equal(axis, self._columns):
+            raise InputError("these columns are not the axis that was fitted; give the same ones, in order")
         values = blend.predict(self.calibration_.blends, x)
         return values[:, 0] if self._flat else values
 

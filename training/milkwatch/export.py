@@ -7,12 +7,13 @@ from importlib.metadata import version
 
 import numpy as np
 import onnx
+from threadpoolctl import threadpool_limits
 
 from milkwatch.blend import predict, summary
 from milkwatch.calibration import Calibration
 from milkwatch.compiler import graph
 from milkwatch.validation import errors
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.card import (
     METADATA_KEY,
     Axis,
@@ -48,8 +49,9 @@ class Labels:
 def model_file(calibration: Calibration, labels: Labels) -> bytes:
     """The file's content. Raises InputError unless onnxruntime reproduces Python on the training spectra."""
     sound = np.flatnonzero(~np.isnan(calibration.trusted).all(axis=1))
-    proto = graph(calibration)
-    card = _card(calibration, labels, calibration.data.x[sound[:1]])
+    with threadpool_limits(1):  # for the same bytes on any number of cores
+        proto = graph(calibration)
+        card = _card(calibration, labels, _probe(calibration.data.x, sound))
     onnx.helper.set_model_props(proto, {METADATA_KEY: card.model_dump_json()})
     content: bytes = proto.SerializeToString()
     try:
@@ -61,6 +63,13 @@ def model_file(calibration: Calibration, labels: Labels) -> bytes:
             f"the compiled model is not the fitted one, so it was not written: {error}"
         ) from None
     return content
+
+
+def _probe(x: Floats, sound: Indices) -> Floats:
+    """A training spectrum [1, channels] with a trace of noise, so that no output is mere rounding error."""
+    noise = np.random.default_rng(0).standard_normal(x.shape[1])
+    probe: Floats = x[sound[:1]] + 1e-4 * x[sound[:100]].std(axis=0) * noise
+    return probe
 
 
 def _expected(calibration: Calibration, x: Floats) -> dict[str, Floats]:

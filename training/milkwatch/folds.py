@@ -11,6 +11,8 @@ from milkwatch.dataset import Dataset, Mask, codes
 from milkwatch_edge.axis import Floats, Indices
 
 TWIN_CHANNELS = 128  # enough of a spectrum to find its nearest neighbour
+MOST_SCANS = 10  # more rows than this with the same references are not, for that alone, one sample
+BEYOND_CHANCE = 4  # times as many equal references as their rounding explains
 
 
 def joined(*labellings: Indices) -> Indices:
@@ -29,15 +31,35 @@ def _components(n: int, starts: Indices, ends: Indices) -> Indices:
 def with_duplicates_joined(data: Dataset) -> Dataset:
     """Treat repeats that the labels do not declare as replicates: across a split they would flatter any model.
 
-    A row repeats another if their spectra are identical, or if it is the nearest one and has the same references.
+    A row repeats another if their spectra are identical. Equal references are enough where rounding cannot
+    explain them, and otherwise count only between nearest spectra. A level that much of the set has, such as 0,
+    says nothing.
     """
     identical = codes([hashlib.sha256(row.tobytes()).hexdigest() for row in data.x])
-    references = codes(np.nan_to_num(data.y, nan=np.inf))
-    rows = np.flatnonzero((np.bincount(references)[references] > 1) & ~np.isnan(data.y).all(axis=1))
+    # Equal references may be chance, so they must not merge whole days or groups.
+    within = data.groups * (len(np.unique(data.groups)) < len(np.unique(data.samples)))
+    references = codes(np.column_stack([np.nan_to_num(data.y, nan=np.inf), within]))
+    ties = np.where(np.isnan(data.y).all(axis=1), 0, np.bincount(references)[references] - 1)
+    rows = np.flatnonzero((ties > 0) & (ties < max(MOST_SCANS, len(data) / 4)))
     nearest = _nearest(data.x, rows)
     same = references[nearest] == references[rows]
-    samples = joined(data.samples, identical, _components(len(data), rows[same], nearest[same]))
+    labellings = [data.samples, identical, _components(len(data), rows[same], nearest[same])]
+    few = ties < MOST_SCANS
+    undeclared = np.maximum(ties - (np.bincount(data.samples)[data.samples] - 1), 0)
+    if undeclared[few].sum() > BEYOND_CHANCE * _chance_ties(data.y)[few].sum():
+        labellings.append(np.where(few & (ties > 0), references, len(data) + np.arange(len(data))))
+    samples = joined(*labellings)
     return replace(data, samples=samples, groups=joined(data.groups, samples))
+
+
+def _chance_ties(y: Floats) -> Floats:
+    """How many other rows would match each one [n] by chance: for normal references, rounded as these are."""
+    chance = np.ones(len(y))
+    for column in y.T:
+        known = ~np.isnan(column)
+        if len(levels := np.unique(column[known])) > 1:
+            chance[known] *= min(1, np.diff(levels).min() / (2 * np.sqrt(np.pi) * column[known].std()))
+    return np.where(np.isnan(y).all(axis=1), 0, len(y) * chance)
 
 
 def _nearest(x: Floats, rows: Indices) -> Indices:

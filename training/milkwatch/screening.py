@@ -19,6 +19,7 @@ INFORMED = 0.6  # spectra whose error is more of the references' SD than this ca
 FITTED_SAMPLES = 600
 ROUNDS = 8
 FAR = 40  # times the median T² or Q
+GAIN = 1.3  # a spectrum is too weak or too strong only beyond this factor
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class _Opinion:
     sd: float
     wrong: Mask
     extreme: Mask  # far from the other references, and the spectrum agrees
+    literal: Mask  # ...even before it is normalised
 
 
 class Screening(Section):
@@ -67,8 +69,9 @@ class Screening(Section):
     def run(self, data: Dataset) -> list[Exclusion]:
         if len(np.unique(data.samples)) < FEWEST or not (self.spectra or self.references):
             return []
-        t2, q = _distances(data.x)
-        far = np.maximum(t2, q) > FAR
+        t2, q, rough = _distances(data.x)
+        gains = self._gains(data)
+        far = (np.maximum(t2, q) > FAR) | (gains != 1)
         views, filters = (
             Views(data),
             [(), (SavitzkyGolay(9, 2, 1), Autoscale()), (SavitzkyGolay(9, 2, 2), SNV())],
@@ -79,12 +82,16 @@ class Screening(Section):
         # A mixture of what the others contain is far in Q only as much as in T², however extreme it is.
         misshapen = q > FAR * np.maximum(t2, 1)
         misread = far & np.any([opinion.wrong for opinion in opinions], axis=0)
-        broken = (misshapen | misread) & ~genuine & self.spectra
+        dimmed = (gains != 1) & ~np.any([opinion.literal for opinion in opinions], axis=0)
+        # No composition explains a spike or noise.
+        broken = ((misshapen | misread) & ~genuine | misshapen & rough | dimmed) & self.spectra
         exclusions = [
             Exclusion(
                 row,
                 None,
-                f"unlike the other spectra: T² is {t2[row]:.0f} and Q {q[row]:.0f} times their median",
+                f"unlike the other spectra: T² is {t2[row]:.0f} and Q {q[row]:.0f} times their median"
+                if gains[row] == 1
+                else f"its signal is {gains[row]:.2g} times that of other spectra of its shape",
             )
             for row in np.flatnonzero(broken).tolist()
         ]
@@ -96,18 +103,43 @@ class Screening(Section):
                 )
         return sorted(exclusions, key=lambda exclusion: exclusion.row)
 
+    def _gains(self, data: Dataset) -> Floats:
+        """The factor [rows] by which a spectrum of ordinary shape is too weak or too strong, or else 1.
+
+        No reference contradicts such a spectrum, since the views that normalise cannot see its fault.
+        """
+        level = np.log(np.einsum("ij,ij->i", data.x, data.x)) / 2
+        offset = level - np.median(level)
+        trusted = np.abs(offset) <= max(2 * robust_sd(offset), np.log(GAIN) / 2)
+        if trusted.all() or len(np.unique(data.samples[trusted])) < FEWEST // 2:
+            return np.ones(len(data))
+        shapes = data.x[:, :: -(-len(data.axis) // 256)] / np.exp(level)[:, None]
+        _, predicted, spread = _held_out(replace(data, x=shapes, y=level[:, None]), trusted)
+        excess = level - predicted
+        odd = np.abs(excess) > np.maximum(self.threshold * robust_sd(excess / spread) * spread, np.log(GAIN))
+        return np.where(odd & ~trusted & (np.maximum(*_distances(shapes)[:2]) < FAR / 4), np.exp(excess), 1)
+
     def _opinion(self, views: list[Dataset], far: Mask) -> _Opinion:
         """Fit without the suspects, judge every row again, and repeat until the suspects stay the same."""
         y, none = views[0].y[:, 0], np.zeros(len(far), dtype=bool)
         known = ~np.isnan(y)
         if len(np.unique(views[0].samples[known & ~far])) < FEWEST:
-            return _Opinion(y, 0.0, none, none)
+            return _Opinion(y, 0.0, none, none, none)
         offset = y - np.median(y[known])
         unusual = np.abs(offset) > 3 * robust_sd(offset[known])
         least = max(_resolution(y[known]) / 2, 1e-3 * robust_sd(offset[known]), 1e-150)
+
+        def reach(predicted: Floats) -> Floats:
+            """How far the prediction goes from the median toward the reference, as a share of the way."""
+            return 1 + (predicted - y) / np.where(unusual, offset, np.nan)
+
+        # Samples with something that the rest lack, such as an additive, can only vouch for each other.
+        vouched = far & (np.abs(reach(_held_out(views[0], known)[1]) - 1) < 0.25) if far.any() else none
         wrong = none
-        for _ in range(ROUNDS):
-            fits = sorted((_held_out(view, known & ~far & ~wrong) for view in views), key=lambda fit: fit[0])
+        # Wrong references hide each other by spoiling the fit, so the first round suspects more than it must.
+        for threshold in (self.threshold / 2, *[self.threshold] * (ROUNDS - 1)):
+            raw, *others = (_held_out(view, known & ~far & ~wrong) for view in views)
+            fits = sorted([raw, *others], key=lambda fit: fit[0])
             scores = []
             for error, predicted, spread in fits:
                 if error <= 1.5 * fits[0][0]:
@@ -117,16 +149,19 @@ class Screening(Section):
                         np.abs(studentised)
                         / max(robust_sd(studentised[known & ~far]), least / np.median(spread))
                     )
-            with np.errstate(divide="ignore", invalid="ignore"):
-                reach = np.array([1 + (predicted - y) / offset for _, predicted, _ in fits])
-            extreme = unusual & np.where(far, reach > 0.25, np.abs(reach - 1) < 0.25).any(axis=0)
+            reached = np.array([reach(predicted) for _, predicted, _ in fits])
+            extreme = vouched | np.where(far, reached > 0.25, np.abs(reached - 1) < 0.25).any(axis=0)
             score = np.where(known & ~extreme, np.min(scores, axis=0), 0)
-            before, wrong = wrong, score > max(self.threshold, np.quantile(score[known], 1 - MOST_WRONG))
-            if (wrong == before).all():
+            before, wrong = wrong, score > max(threshold, np.quantile(score[known], 1 - MOST_WRONG))
+            if (wrong == before).all() or not wrong.any():
                 break
         sd = max(robust_sd((y - fits[0][1])[known]), least)
         informed = sd < INFORMED * np.std(y[known & ~wrong])
-        return _Opinion(fits[0][1], sd, wrong & informed, extreme)
+        # However weak the spectra are, a tight target such as lactose has no tail in which a slipped decimal fits.
+        usual = np.quantile(np.abs(offset[known]), 0.9)
+        absurd = (np.abs(offset) > 5 * usual) & (0 < usual < abs(np.median(y[known])) / 4)
+        literal = np.abs(reach(raw[1]) - 1) < 0.25
+        return _Opinion(fits[0][1], sd, wrong & (informed | absurd), extreme, literal)
 
 
 def _resolution(y: Floats) -> float:
@@ -152,8 +187,23 @@ def _held_out(view: Dataset, trusted: Mask) -> tuple[float, Floats, Floats]:
     return float(np.abs(residuals).mean()), predicted, np.sqrt(variance)
 
 
-def _distances(x: Floats) -> tuple[Floats, Floats]:
-    """T² and Q over their medians, from a PCA of the most ordinary three quarters, which no fault can bend."""
+def _quietened(x: Floats) -> Floats:
+    """The spectra with noisy channels scaled down to the typical noise, so that they hide no fault elsewhere."""
+    if x.shape[1] < 16:
+        return x
+    bends = np.diff(x[:: len(x) // 300 + 1], 4, axis=1)
+    noise = np.pad(np.median(np.abs(bends - np.median(bends, axis=0)), axis=0), 2, mode="edge")
+    typical = 2 * np.median(noise)
+    quietened: Floats = x * (typical / np.maximum(noise, typical)) if typical else x
+    return quietened
+
+
+def _distances(x: Floats) -> tuple[Floats, Floats, Mask]:
+    """T² and Q over their medians, from a PCA of the most ordinary three quarters, which no fault can bend.
+
+    The mask marks residuals as rough as noise, whose second differences have six times its sum of squares.
+    """
+    x = _quietened(x)
     centred = x - np.median(x[:: len(x) // 1000 + 1], axis=0)
     steps = np.diff(centred, axis=1)
     t2, q = np.einsum("ij,ij->i", centred, centred), np.einsum("ij,ij->i", steps, steps)
@@ -166,4 +216,6 @@ def _distances(x: Floats) -> tuple[Floats, Floats]:
         scores, total = centred @ principal.loadings(count), np.einsum("ij,ij->i", centred, centred)
         t2 = (scores**2 / principal.squares[:count]).sum(axis=1)
         q = np.maximum(total - (scores**2).sum(axis=1), 1e-10 * np.median(total))
-    return t2 / (np.median(t2) or 1), q / (np.median(q) or 1)
+    bends = np.diff(centred - scores @ principal.loadings(count).T, 2, axis=1)
+    rough = (np.einsum("ij,ij->i", bends, bends) > 4 * q) & (x.shape[1] >= 16)
+    return t2 / (np.median(t2) or 1), q / (np.median(q) or 1), rough

@@ -50,14 +50,16 @@ def dataset(spectra: Spectra, targets: Sequence[str], group: str | None = None) 
         raise InputError("name each target once, as in --target fat --target protein")
     y = np.column_stack([columns.numbers(spectra, target) for target in targets])
     samples = _in_order(columns.samples(spectra))
-    data = Dataset(spectra.axis, spectra.values, y, samples, samples, tuple(targets))
+    headers = {columns.key(header): header for header in reversed(list(spectra.columns))}
+    names = tuple(headers[columns.key(target)] for target in targets)
+    data = Dataset(spectra.axis, spectra.values, y, samples, samples, names)
     if group is not None:
         cells = [cell.strip() for cell in columns.text(spectra, group)]
         if "" in cells:
             raise InputError(
                 f"{spectra.places[cells.index('')]}, column {group!r}: it is blank; give every row a group"
             )
-        return replace(data, groups=joined(_in_order(cells), samples)), group
+        return replace(data, groups=joined(_in_order(cells), samples)), headers[columns.key(group)]
     if (times := columns.times(spectra)) is not None and (days := _days(data, times)) is not None:
         return replace(data, groups=days), "day"
     return data, "sample"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
 
 from milkwatch.blend import Blend, predict
 from milkwatch.dataset import Dataset, Mask
@@ -48,16 +47,15 @@ def attempt(recipe: Recipe, data: Dataset, held: Mask) -> Outcome:
 def attempts(
     recipe: Recipe, data: Dataset, splits: Sequence[Mask], progress: Progress | None
 ) -> list[Outcome]:
-    """One attempt for each split, across the cores. One BLAS thread each keeps the result the same on any number."""
+    """One attempt for each split, across the cores."""
     outcomes: list[Outcome] = []
-    with threadpool_limits(1):
-        running = Parallel(n_jobs=-1, prefer="threads", return_as="generator")(
-            delayed(attempt)(recipe, data, held) for held in splits
-        )
-        for _ in splits:
-            if progress:
-                progress("Searching and validating", len(outcomes), len(splits))
-            outcomes.append(next(running))
+    running = Parallel(n_jobs=-1, prefer="threads", return_as="generator")(
+        delayed(attempt)(recipe, data, held) for held in splits
+    )
+    for _ in splits:
+        if progress:
+            progress("Searching and validating", len(outcomes), len(splits))
+        outcomes.append(next(running))
     return outcomes
 
 

@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from milkwatch.columns import key
     from milkwatch.commands.progress import progress_bar
     from milkwatch.reading import read_spectra
     from milkwatch.recipe import Recipe, read_recipe, with_options
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     card = Model(content).card
     print_summary(card, sys.stdout)
     for name in args.target:
-        if name not in {target.name for target in card.targets}:
+        if key(name) not in {key(target.name) for target in card.targets}:
             print(
                 f"Dropped {printable(name)}: the spectra predict it no better than its mean.", file=sys.stderr
             )

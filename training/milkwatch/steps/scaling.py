@@ -22,4 +22,5 @@ class Autoscale(AffineStep):
     name = "autoscale"
 
     def affine(self, data: Dataset) -> Affine:
-        return Affine.scaling(inverse_spread(data.x.std(axis=0)), data.x.mean(axis=0))
+        spread = (data.x - data.x[0]).std(axis=0)  # exactly 0 for a constant, whose mean may be rounded
+        return Affine.scaling(inverse_spread(spread), data.x.mean(axis=0))

@@ -1,0 +1,102 @@
+"""The contract that every entry of STEPS and REGRESSORS inherits."""
+
+from dataclasses import replace
+
+import ndonnx as ndx
+import numpy as np
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+from milkwatch.blend import Member, predict
+from milkwatch.compiler import folded
+from milkwatch.reading import read_spectra
+from milkwatch.recipe import Recipe
+from milkwatch.regressors import PLS, REGRESSORS, BandKernel, Ridge
+from milkwatch.steps import SNV, STEPS, Autoscale, Detrend, SavitzkyGolay
+from milkwatch.training import dataset
+from milkwatch.views import Views
+from milkwatch_edge.axis import runs
+from milkwatch_edge.model import open_session
+from tests.rig.milk import milk
+
+PARTS = {**STEPS, **REGRESSORS}
+
+
+@pytest.fixture(scope="module", params=["simulated", "real"])
+def data(request):
+    """60 spectra on an axis with two gaps, with one target."""
+    if request.param == "real":
+        table = read_spectra([request.getfixturevalue("shared_data") / "regression/milk_mir.csv"])
+        table = table.take(np.flatnonzero(np.array(table.columns["split"]) == "train"))
+        found = dataset(table, ["fat"])[0].measured([0]).at_most(60)
+    else:
+        found, kept = milk(60).only([0]), np.r_[:40, 55:100, 104:133]
+        found = replace(found, x=found.x[:, kept] + 1, axis=found.axis[kept])
+    assert len(runs(found.axis)) == 3
+    return found
+
+
+def member(data, steps, regressor, weight=1.0, views=None):
+    view = (views or Views(data))(steps)
+    return Member(view.steps, regressor.fitted(view.data), weight)
+
+
+def compiled(blends, data):
+    x = ndx.argument(shape=("N", len(data.axis)), dtype=ndx.float64)
+    return ndx.build({"x": x}, {"y": folded(blends, x)})
+
+
+def assert_onnx_agrees(blends, data):
+    session = open_session(compiled(blends, data).SerializeToString())
+    for x in (data.x, data.x[:1]):
+        np.testing.assert_allclose(
+            session.run(None, {"x": x})[0], predict(blends, x), rtol=0, atol=1e-7 * data.y.std()
+        )
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_a_part_passes_scikit_learns_checks(name):
+    results = check_estimator(PARTS[name](), on_fail=None, on_skip=None)
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_a_part_leaves_its_input_alone_and_treats_rows_independently(name, data):
+    frozen = replace(data, x=data.x.copy(), y=data.y.copy())
+    frozen.x.flags.writeable = frozen.y.flags.writeable = False
+    part = PARTS[name]().fitted(frozen)
+    together = part.apply(frozen.x)
+    alone = np.concatenate([part.apply(row[None]) for row in frozen.x])
+    assert np.isfinite(together).all()
+    np.testing.assert_allclose(alone, together, rtol=0, atol=1e-8 * np.abs(together).max())
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("after", [(), (SNV(),)], ids=["folded", "in the trunk"])
+def test_a_step_is_the_same_in_numpy_and_onnx(name, after, data):
+    assert_onnx_agrees([(member(data, (STEPS[name](), *after), PLS(5)),)], data)
+
+
+@pytest.mark.parametrize("name", REGRESSORS)
+def test_a_regressor_is_the_same_in_numpy_and_onnx(name, data):
+    assert_onnx_agrees([(member(data, (SavitzkyGolay(7, 2, 1), Autoscale()), REGRESSORS[name]()),)], data)
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_a_part_survives_being_written_in_a_recipe(name):
+    spec = PARTS[name]().spec()
+    pipeline = {"steps": [spec], "regressor": "ridge"} if name in STEPS else {"regressor": spec}
+    recipe = Recipe(search={"name": "fixed", "pipelines": [pipeline]})
+    (read,) = Recipe.model_validate_json(recipe.model_dump_json()).search.pipelines
+    assert (read.steps[0] if name in STEPS else read.regressor).spec() == spec
+
+
+def test_linear_members_fold_to_one_product_for_each_trunk(data):
+    views, derivative = Views(data), SavitzkyGolay(7, 2, 1)
+    chains = [(), (derivative,), (Detrend(), Autoscale()), (SNV(),), (SNV(), derivative, Autoscale())]
+    blends = [
+        tuple(member(data, chain, regressor, 0.2, views) for chain in chains)
+        for regressor in (Ridge(), PLS(4))
+    ]
+    assert [node.op_type for node in compiled(blends, data).graph.node].count("MatMul") == 2
+    assert_onnx_agrees([blends[0], (*blends[1], member(data, (SNV(),), BandKernel(), 0.3, views))], data)
