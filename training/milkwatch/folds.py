@@ -12,6 +12,7 @@ from milkwatch_edge.axis import Floats, Indices
 
 TWIN_CHANNELS = 128  # enough of a spectrum to find its nearest neighbour
 MOST_SCANS = 10  # more rows than this with the same references are not, for that alone, one sample
+REPLICATED = 0.7  # repeats that leave fewer than this share of the samples were planned
 BEYOND_CHANCE = 4  # times as many equal references as their rounding explains
 
 
@@ -48,8 +49,11 @@ def with_duplicates_joined(data: Dataset) -> Dataset:
     undeclared = np.maximum(ties - (np.bincount(data.samples)[data.samples] - 1), 0)
     if undeclared[few].sum() > BEYOND_CHANCE * _chance_ties(data.y)[few].sum():
         labellings.append(np.where(few & (ties > 0), references, len(data) + np.arange(len(data))))
-    samples = joined(*labellings)
-    return replace(data, samples=samples, groups=joined(data.groups, samples))
+    repeats, samples = joined(*labellings), joined(data.samples, identical)
+    # Averaging two different samples loses more than holding them out together, so it needs a clear pattern.
+    if repeats.max() < REPLICATED * samples.max():
+        samples = repeats
+    return replace(data, samples=samples, groups=joined(data.groups, repeats))
 
 
 def _chance_ties(y: Floats) -> Floats:
