@@ -35,6 +35,7 @@ class Dataset:
     samples: Indices
     groups: Indices
     targets: tuple[str, ...]
+    seed: int = 0  # for whatever is random in a part or a search
 
     @classmethod
     def of(
@@ -96,4 +97,6 @@ class Dataset:
         if len(first) == len(self):
             return self
         mean: Any = sparse.csr_array((1 / counts[sample], (sample, np.arange(len(self)))))
-        return replace(self.take(first), x=mean @ self.x, y=mean @ self.y)
+        known = mean @ ~np.isnan(self.y)
+        y = mean @ np.nan_to_num(self.y) / np.where(known > 0, known, np.nan)
+        return replace(self.take(first), x=mean @ self.x, y=y)

@@ -21,9 +21,11 @@ class Step(TransformerMixin, Part):
     """A step whose `apply` is written against the array API: NumPy runs it, and ndonnx exports it.
 
     A step that changes the channels sets `axis_` in `learn`. A `supervised` one is fitted for each target.
+    A `stateless` one learns from the axis alone, so cross-validation applies it once and not in every fold.
     """
 
     supervised: ClassVar[bool] = False
+    stateless: ClassVar[bool] = False
 
     def apply(self, x: Array) -> Array:
         raise NotImplementedError

@@ -46,6 +46,7 @@ class SavitzkyGolay(AffineStep):
     """
 
     name = "savgol"
+    stateless = True
     window: Annotated[int, Field(ge=3)] = 11
     order: Natural = 2
     derivative: Natural = 0
@@ -68,6 +69,7 @@ class Detrend(AffineStep):
     """Subtract each spectrum's least-squares polynomial of `order` in the axis."""
 
     name = "detrend"
+    stateless = True
     order: Natural = 1
 
     def affine(self, data: Dataset) -> Affine:
@@ -79,6 +81,7 @@ class Bin(AffineStep):
     """Average each `width` neighbouring channels into one. Where a run does not divide evenly, some bins are narrower."""
 
     name = "bin"
+    stateless = True
     width: Count = 2
 
     def affine(self, data: Dataset) -> Affine:

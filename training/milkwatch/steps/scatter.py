@@ -33,6 +33,7 @@ class SNV(Step):
     """Standard normal variate: each spectrum to mean 0 and SD 1 (Barnes, Dhanoa and Lister, 1989)."""
 
     name = "snv"
+    stateless = True
 
     def apply(self, x: Array) -> Array:
         xp = namespace(x)
