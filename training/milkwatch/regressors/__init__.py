@@ -2,10 +2,20 @@
 
 from milkwatch.regressors.bands import BandKernel, BandRidge
 from milkwatch.regressors.base import Regressor
-from milkwatch.regressors.linear import PLS, Ridge
+from milkwatch.regressors.ensembles import Boosting, Forest
+from milkwatch.regressors.lasso import ElasticNet, LassoLars
+from milkwatch.regressors.linear import PCR, PLS, LeastSquares, Ridge
+from milkwatch.regressors.network import Network
+from milkwatch.regressors.svr import SVR
 
-__all__ = ["PLS", "REGRESSORS", "BandKernel", "BandRidge", "Regressor", "Ridge"]
+__all__ = [
+    "PCR", "PLS", "REGRESSORS", "SVR", "BandKernel", "BandRidge", "Boosting", "ElasticNet", "Forest", "LassoLars",
+    "LeastSquares", "Network", "Regressor", "Ridge",
+]  # fmt: skip
 
 REGRESSORS: dict[str, type[Regressor]] = {
-    regressor.name: regressor for regressor in (BandKernel, BandRidge, PLS, Ridge)
-}
+    regressor.name: regressor
+    for regressor in (
+        BandKernel, BandRidge, Boosting, ElasticNet, Forest, LassoLars, LeastSquares, Network, PCR, PLS, Ridge, SVR,
+    )
+}  # fmt: skip

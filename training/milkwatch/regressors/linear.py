@@ -1,4 +1,4 @@
-"""Ridge and PLS regression. Each gives its whole path, of penalties or components, from one fit."""
+"""Least squares, ridge, PLS and PCR. A whole path, of penalties or components, comes from one fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,11 +6,22 @@ from typing import Self
 
 import numpy as np
 
-from milkwatch.dataset import Dataset
-from milkwatch.gram import PENALTIES, Principal, RidgePath
+from milkwatch.dataset import Dataset, Mask
+from milkwatch.gram import PENALTIES, RANK, Principal, RidgePath
 from milkwatch.part import Count, Positive, parameters
 from milkwatch.regressors.base import Regressor, line
 from milkwatch_edge.axis import Floats
+
+
+@parameters
+class LeastSquares(Regressor):
+    """Ordinary least squares. With more channels than rows, it is the exact fit with the smallest coefficients."""
+
+    name = "least_squares"
+
+    def learn(self, data: Dataset) -> None:
+        x, y = data.x - data.x.mean(axis=0), data.y[:, 0] - data.y.mean()
+        self.projection_ = line(np.linalg.lstsq(x, y, rcond=RANK**0.5)[0].astype(float), data)
 
 
 @parameters
@@ -40,52 +51,89 @@ class Ridge(Regressor):
         return np.array([self.penalty]) if self.penalty else PENALTIES[::-1]
 
 
-def pls(x: Floats, y: Floats, components: int) -> tuple[Floats, Floats]:
+def pls(
+    x: Floats, y: Floats, components: int, masks: Mask | None = None, new: Floats | None = None
+) -> tuple[Floats, Floats]:
     """Partial least squares of centred y [n, targets] on centred x [n, p].
 
     Returns rotations [p, components] and the scores x @ rotations, which are orthonormal. Only y is deflated
     (Dayal and MacGregor, 1997). Components beyond what the data hold are zero.
+
+    Given `new` rows [m, p], centred as x was, their scores [m, components] take the place of the rotations.
+    Given `masks` [models, p] and one target, it fits a model to each mask's channels, all in the same matrix
+    products, and both results gain a first axis of models.
     """
-    rotations, scores = np.zeros((components, x.shape[1])), np.zeros((components, len(x)))
-    rest, floor = y, 1e-13 * np.linalg.norm(x)
-    for a in range(min(components, len(x) - 1, x.shape[1])):
-        covariance = x.T @ rest
-        rotation = (
-            covariance[:, 0] if y.shape[1] == 1 else np.linalg.svd(covariance, full_matrices=False)[0][:, 0]
-        )
-        score, size = x @ rotation, np.linalg.norm(rotation)
-        for _ in range(2):  # once is not enough against rounding
-            overlap = scores[:a] @ score
-            score, rotation = score - overlap @ scores[:a], rotation - overlap @ rotations[:a]
-        if (length := np.linalg.norm(score)) <= floor * size:
-            break
-        scores[a], rotations[a] = score / length, rotation / length
-        rest = rest - np.outer(scores[a], scores[a] @ rest)
-    return rotations.T, scores.T
+    (n, p), models = x.shape, 1 if masks is None else len(masks)
+    # Each row is a score followed by its rotation, so that one product orthogonalises both.
+    found = np.zeros((models, components, n + (p if new is None else len(new))))
+    rest, floor = y.T, 1e-26 * np.vdot(x, x)
+    shown, ranks = (None, None) if masks is None else (masks.astype(float), masks.sum(axis=1))
+    for a in range(min(components, n - 1, p)):
+        weight = rest @ x
+        if y.shape[1] > 1:
+            weight = np.linalg.svd(weight, full_matrices=False)[2][:1]
+        if shown is not None:
+            weight = weight * shown
+        row, earlier = found[:, a], found[:, :a]
+        score = row[:, :n]
+        score[:], row[:, n:] = weight @ x.T, weight if new is None else weight @ new.T
+        for _ in range(2 if a else 0):  # once is not enough against rounding
+            row -= (score[:, None] @ earlier[:, :, :n].mT @ earlier)[:, 0]
+        squares = np.vecdot(score, score)
+        spent = squares <= floor * np.vecdot(weight, weight)
+        squares[spent if ranks is None else spent | (ranks <= a)] = np.inf
+        row /= np.sqrt(squares)[:, None]
+        rest = rest - np.vecdot(rest, score)[:, None] * score
+    both = found[0].T if masks is None else found.mT
+    return both[..., n:, :], both[..., :n, :]
 
 
 @parameters
-class PLS(Regressor):
-    """PLS regression. With `components` left open a search chooses up to `most`; fitted alone, it then uses 10."""
+class Latent(Regressor):
+    """Regression on a few scores. With `components` left open a search chooses up to `most`; alone, it uses 10."""
 
-    name = "pls"
     components: Count | None = None
     most: Count = 25
 
+    def coefficients(self, data: Dataset, count: int) -> Floats:
+        """[targets, p, count]: the coefficients with 1, 2... components."""
+        raise NotImplementedError
+
     def learn(self, data: Dataset) -> None:
-        self.projection_ = line(_coefficients(data.x, data.y[:, 0], self.components or 10)[:, -1], data)
+        count = min(self.components or 10, *data.x.shape)
+        self.projection_ = line(self.coefficients(data, count)[0, :, -1], data)
 
     def settings(self) -> Sequence[Self]:
         return [self] if self.components else [replace(self, components=k + 1) for k in range(self.most)]
 
     def path(self, train: Dataset, x: Floats) -> Floats:
-        centred, count = x - train.x.mean(axis=0), self.components or self.most
-        paths = [y.mean() + centred @ _coefficients(train.x, y, count) for y in train.y.T]
-        return np.stack(paths, axis=1)[:, :, -len(self.settings()) :]
+        paths = (x - train.x.mean(axis=0)) @ self.coefficients(train, self.components or self.most)
+        predicted: Floats = paths.transpose(1, 0, 2) + train.y.mean(axis=0)[:, None]
+        return predicted[:, :, -1:] if self.components else predicted
 
 
-def _coefficients(x: Floats, y: Floats, components: int) -> Floats:
-    """[p, components]: the coefficients with 1, 2... components."""
-    centred = y - y.mean()
-    rotations, scores = pls(x - x.mean(axis=0), centred[:, None], components)
-    return np.cumsum(rotations * (centred @ scores), axis=1)
+@parameters
+class PLS(Latent):
+    """Partial least squares regression, one target at a time."""
+
+    name = "pls"
+
+    def coefficients(self, data: Dataset, count: int) -> Floats:
+        x, terms = data.x - data.x.mean(axis=0), []
+        for y in (data.y - data.y.mean(axis=0)).T:
+            rotations, scores = pls(x, y[:, None], count)
+            terms.append(rotations * (y @ scores))
+        return np.cumsum(terms, axis=2)
+
+
+@parameters
+class PCR(Latent):
+    """Least squares on the first principal components."""
+
+    name = "pcr"
+
+    def coefficients(self, data: Dataset, count: int) -> Floats:
+        principal, terms = Principal(data.x, count), np.zeros((data.y.shape[1], data.x.shape[1], count))
+        slopes = principal.project(data.y - data.y.mean(axis=0)).T / np.sqrt(principal.squares)
+        terms[:, :, : len(principal.squares)] = principal.loadings() * slopes[:, None]
+        return np.cumsum(terms, axis=2)

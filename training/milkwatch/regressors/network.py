@@ -1,0 +1,50 @@
+"""A small neural network."""
+
+from typing import Annotated
+
+from pydantic import Field
+from sklearn.neural_network import MLPRegressor
+
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array, namespace
+from milkwatch.dataset import Dataset
+from milkwatch.part import parameters
+from milkwatch.regressors.base import Regressor
+from milkwatch.regressors.standard import NotNegative, Standard, capped, seed
+
+ITERATIONS = 500
+
+
+@parameters
+class Network(Regressor):
+    """One layer of `hidden` logistic units and a linear output, fitted by L-BFGS.
+
+    It minimises the sum of squared errors, in the target's SDs, plus `decay` times the sum of squared weights.
+    """
+
+    name = "network"
+    linear = False
+    hidden: Annotated[int, Field(ge=1, le=100)] = 5
+    decay: NotNegative = 0.1
+
+    def learn(self, data: Dataset) -> None:
+        standard = Standard.of(data)
+        model = MLPRegressor(
+            hidden_layer_sizes=(self.hidden,),
+            activation="logistic",
+            solver="lbfgs",
+            alpha=self.decay,
+            max_iter=ITERATIONS,
+            tol=1e-6,
+            random_state=seed(data),
+        )
+        capped(model, standard.z, standard.y)
+        (inner, outer), (biases, intercept) = model.coefs_, model.intercepts_
+        # logistic(a) = (1 + tanh(a / 2)) / 2, which cannot overflow.
+        self.projection_ = standard.scaling.then(Affine.dense(inner / 2, biases / 2))
+        self.output_ = Affine.dense(
+            standard.sd * outer / 2, standard.mean + standard.sd * (intercept + outer.sum() / 2)
+        )
+
+    def head(self, scores: Array) -> Array:
+        return self.output_(namespace(scores).tanh(scores))

@@ -1,0 +1,80 @@
+"""Fitted decision trees with any number of outputs, walked by gathers so that NumPy and ONNX take the same path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array, namespace
+from milkwatch_edge.axis import Floats, Indices
+
+TICKS = 2**14  # to a channel's SD: whole numbers of them are exact in float32, out to 1,000 SDs
+STILL = (
+    1e-7  # a channel that varies by less than this share of its level, or of the liveliest one, is rounding
+)
+
+
+def ruler(x: Floats) -> Affine:
+    """From spectra to ticks. Grow trees on `np.rint(ruler(x)(x))`.
+
+    Tree libraries round to float32 and split midway between two values, which is just where a third often lies in a
+    file with few decimals. A folded projection's rounding would then decide its side. `Trees` splits at half ticks.
+    """
+    mean, sd = x.mean(axis=0), x.std(axis=0)
+    varies = sd > STILL * np.maximum(np.abs(mean), sd.max())
+    return Affine.scaling(TICKS / np.where(varies, sd, np.inf), mean)
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """The sum of some trees, as one table of nodes. `roots` [trees] are where they start.
+
+    A row goes from a node to `children[2 * node]`, or to the next entry if its `features[node]` is above
+    `thresholds[node]`. A leaf is its own child, and `values` is [nodes, outputs].
+    """
+
+    roots: Indices
+    features: Indices
+    thresholds: Floats
+    children: Indices
+    values: Floats
+    depth: int
+
+    @classmethod
+    def of(cls, estimators: Sequence[Any], values: Sequence[Floats]) -> Self:
+        """From scikit-learn's trees, grown on whole ticks, and what each one's nodes add: [nodes, outputs]."""
+        trees = [estimator.tree_ for estimator in estimators]
+        sizes = [tree.node_count for tree in trees]
+        roots = np.cumsum([0, *sizes[:-1]])
+        pairs = np.vstack([np.column_stack([tree.children_left, tree.children_right]) for tree in trees])
+        children = np.where(
+            pairs < 0, np.arange(len(pairs))[:, None], pairs + np.repeat(roots, sizes)[:, None]
+        )
+        return cls(
+            roots,
+            np.maximum(np.concatenate([tree.feature for tree in trees]), 0),
+            np.floor(np.concatenate([tree.threshold for tree in trees])) + 0.5,
+            children.ravel(),
+            np.vstack(values),
+            max(tree.max_depth for tree in trees),
+        )
+
+    def narrowed(self, channels: int) -> tuple[Affine, Self]:
+        """The selection of the channels that any split reads, and the same trees on only those."""
+        used, features = np.unique(self.features, return_inverse=True)
+        return Affine.selection(channels, used), replace(self, features=features)
+
+    def __call__(self, ticks: Array) -> Array:
+        """[N, features] -> [N, outputs]. A row with a NaN gives NaN."""
+        xp, shape = namespace(ticks), (-1, len(self.roots))
+        features, thresholds, children = map(xp.asarray, (self.features, self.thresholds, self.children))
+        zero = 0.0 * xp.sum(ticks, axis=1, keepdims=True)
+        nodes = xp.reshape(xp.zeros_like(zero, dtype=xp.int64) + xp.asarray(self.roots), (-1,))
+        for _ in range(self.depth):
+            read = xp.take_along_axis(ticks, xp.reshape(xp.take(features, nodes, axis=0), shape), axis=1)
+            above = xp.reshape(read, (-1,)) > xp.take(thresholds, nodes, axis=0)
+            nodes = xp.take(children, nodes + nodes + xp.astype(above, xp.int64), axis=0)
+        leaves = xp.take(xp.asarray(self.values), nodes, axis=0)
+        return xp.sum(xp.reshape(leaves, (*shape, self.values.shape[1])), axis=1) + zero
