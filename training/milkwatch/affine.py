@@ -39,19 +39,23 @@ class Affine:
     @classmethod
     def scaling(cls, factors: Floats, centre: Floats | float = 0.0) -> Self:
         """(x - centre) * factors."""
-        return cls.banded(sparse.diags_array(factors), -centre * factors)
+        p = len(factors)  # zeros are stored too, so that the map stays one product for each channel
+        return cls.banded(sparse.csc_array((factors, np.arange(p), np.arange(p + 1))), -centre * factors)
 
     @classmethod
     def selection(cls, channels: int, kept: Indices) -> Self:
         return cls.banded(sparse.eye_array(channels, format="csc")[:, kept])
 
     @classmethod
+    def subtracting(cls, left: Floats, right: Floats) -> Self:
+        """x - x @ left @ right."""
+        p = len(left)
+        return cls(sparse.csc_array(sparse.eye_array(p)), left, -right, np.zeros(p))
+
+    @classmethod
     def residual(cls, basis: Floats) -> Self:
         """What is left of x after a least-squares fit of the columns of `basis` [p, r]."""
-        p = len(basis)
-        return cls(
-            sparse.csc_array(sparse.eye_array(p)), basis, -np.linalg.pinv(basis).astype(float), np.zeros(p)
-        )
+        return cls.subtracting(basis, np.linalg.pinv(basis).astype(float))
 
     def times(self, matrix: Floats) -> Floats:
         """This map's [p, q] matrix times a [q, k] one."""

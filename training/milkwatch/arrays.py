@@ -1,5 +1,6 @@
 """Arithmetic written once for two kinds of array: NumPy's in training, and ndonnx's when it is traced into a graph."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,10 +15,77 @@ def namespace(x: Array) -> Any:
     return x.__array_namespace__()
 
 
+def operators() -> Any:
+    """The ONNX operators that ndonnx is built on. Only an export pays for importing them."""
+    import spox.opset.ai.onnx.v21 as op
+
+    return op
+
+
 def product(x: Array, matrix: Floats) -> Array:
     """x @ matrix. ndonnx's own `@` wraps each product in a branch, which is slow both to build and to run."""
     if isinstance(x, np.ndarray):
         return x @ matrix
-    import spox.opset.ai.onnx.v17 as op
-
+    op = operators()
     return namespace(x).asarray(op.matmul(x.unwrap_spox(), op.const(matrix)))
+
+
+def part(x: Array, start: int, stop: int, axis: int = 1) -> Array:
+    """A slice along one axis. ndonnx's own slices are slow to build."""
+    if isinstance(x, np.ndarray):
+        return x[(slice(None),) * axis + (slice(start, stop),)]
+    op = operators()
+    return namespace(x).asarray(op.slice(x.unwrap_spox(), *(op.const([v]) for v in (start, stop, axis))))
+
+
+def padded(x: Array, before: int, after: int) -> Array:
+    """x [N, p] with columns of zeros on either side."""
+    if isinstance(x, np.ndarray):
+        return np.pad(x, ((0, 0), (before, after)))
+    op = operators()
+    return namespace(x).asarray(op.pad(x.unwrap_spox(), op.const([0, before, 0, after])))
+
+
+def taken(table: Array, indices: Array) -> Array:
+    """table[indices], for indices of any shape."""
+    if isinstance(table, np.ndarray):
+        return table.take(indices, axis=0)
+    return namespace(table).asarray(operators().gather(table.unwrap_spox(), indices.unwrap_spox()))
+
+
+def solved(matrices: Array, vector: Floats) -> Array:
+    """The solutions [N, k] of positive definite systems [N, k, k], of entries near 1, for one right side [k]."""
+    if isinstance(matrices, np.ndarray):
+        return np.linalg.solve(matrices, vector)
+    xp, k = namespace(matrices), len(vector)
+    rows = product(matrices, np.eye(k, k + 1)) + xp.asarray(np.outer(vector, np.eye(k + 1)[k]))
+    for j, unit in enumerate(np.eye(k)):  # Gauss-Jordan elimination: ONNX has no solver
+        row = part(rows, j, j + 1)
+        rows = rows - (part(rows, j, j + 1, 2) - xp.asarray(unit[:, None])) * (row / part(row, j, j + 1, 2))
+    return xp.reshape(part(rows, k, k + 1, 2), (-1, k))
+
+
+def repeated(advance: Callable[..., tuple[Array, ...]], state: tuple[Array, ...], most: int) -> list[Array]:
+    """The state after `go_on, *state = advance(*state)`, `most` times or until `go_on` is false.
+
+    A graph holds `advance` once, in a Loop.
+    """
+    if isinstance(state[0], np.ndarray):
+        reached = list(state)
+        for _ in range(most):
+            go_on, *reached = advance(*reached)
+            if not go_on:
+                break
+        return reached
+    xp, op = namespace(state[0]), operators()
+
+    def body(_count: Any, _go_on: Any, *carried: Any) -> list[Any]:
+        go_on, *reached = (array.unwrap_spox() for array in advance(*map(xp.asarray, carried)))
+        return [op.reshape(go_on, op.const([1])), *reached]
+
+    initial = [array.unwrap_spox() for array in state]
+    final = op.loop(op.const([most]), op.const([True]), initial, body=body)
+    return [  # a Loop forgets the shapes of what it carries
+        xp.asarray(op.reshape(var, op.const([-1, *array.shape[1:]])))
+        for var, array in zip(final, state, strict=True)
+    ]

@@ -1,17 +1,27 @@
 """Preprocessing steps. A new one is a class and a line in `STEPS`, which gives it the contract test."""
 
 from milkwatch.steps.base import AffineStep, Step
-from milkwatch.steps.filters import Bin, Detrend, SavitzkyGolay
-from milkwatch.steps.ranges import DropOpaque
-from milkwatch.steps.scaling import Autoscale
-from milkwatch.steps.scatter import EMSC, MSC, SNV, Absorbance
+from milkwatch.steps.baseline import ALS
+from milkwatch.steps.distributions import Power, Quantile
+from milkwatch.steps.filters import Bin, Detrend, Difference, SavitzkyGolay
+from milkwatch.steps.ranges import DropOpaque, Ranges
+from milkwatch.steps.reduction import ICA, LLE, PCA, KernelPCA
+from milkwatch.steps.scaling import Autoscale, Centre, GlobalScale, MinMaxScale, RobustScale
+from milkwatch.steps.scatter import EMSC, LSNV, MSC, RNV, SNV, Absorbance, Normalise
 
 __all__ = [
-    "EMSC", "MSC", "SNV", "STEPS", "Absorbance", "AffineStep", "Autoscale", "Bin", "Detrend", "DropOpaque",
-    "SavitzkyGolay", "Step",
+    "ALS", "EMSC", "ICA", "LLE", "LSNV", "MSC", "PCA", "RNV", "SNV", "STEPS", "Absorbance", "AffineStep",
+    "Autoscale", "Bin", "Centre", "Detrend", "Difference", "DropOpaque", "GlobalScale", "KernelPCA",
+    "MinMaxScale", "Normalise", "Power", "Quantile", "Ranges", "RobustScale", "SavitzkyGolay", "Step",
 ]  # fmt: skip
 
 STEPS: dict[str, type[Step]] = {
     step.name: step
-    for step in (Absorbance, Autoscale, Bin, Detrend, DropOpaque, EMSC, MSC, SavitzkyGolay, SNV)
+    for step in (
+        *(Absorbance, EMSC, LSNV, MSC, Normalise, RNV, SNV),
+        *(ALS, Bin, Detrend, Difference, SavitzkyGolay),
+        *(Autoscale, Centre, GlobalScale, MinMaxScale, Power, Quantile, RobustScale),
+        *(ICA, KernelPCA, LLE, PCA),
+        *(DropOpaque, Ranges),
+    )
 }

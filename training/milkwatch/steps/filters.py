@@ -1,24 +1,41 @@
-"""Linear operators along the axis. None reaches across a gap in it."""
+"""Linear operators along the axis. No filter reaches across a gap in it."""
 
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.polynomial import legendre
 from pydantic import Field
 from scipy import sparse
+from scipy.interpolate import BSpline
 
 from milkwatch.affine import Affine
 from milkwatch.dataset import Dataset
 from milkwatch.part import Count, Natural, parameters
 from milkwatch.steps.base import AffineStep
-from milkwatch_edge.axis import Floats, runs
+from milkwatch_edge.axis import Floats, Indices, runs
 from milkwatch_edge.errors import InputError
 
 
 def polynomials(axis: Floats, order: int) -> Floats:
     """Legendre polynomials over the axis, [channels, order + 1]."""
     return legendre.legvander(2 * (axis - axis.min()) / (np.ptp(axis) or 1) - 1, order)
+
+
+def segments(axis: Floats, width: int) -> Indices:
+    """Each channel's segment, when every run is cut evenly into as few as have at most `width` points."""
+    first, numbers = 0, []
+    for run in runs(axis):
+        points = run.stop - run.start
+        count = -(-points // width)
+        numbers.append(first + np.arange(points) * count // points)
+        first += count
+    return np.concatenate(numbers)
+
+
+def neighbours(axis: Floats) -> Indices:
+    """The channels that the next one follows without a gap."""
+    return np.concatenate([np.arange(run.start, run.stop - 1) for run in runs(axis)])
 
 
 @lru_cache(maxsize=64)
@@ -65,15 +82,49 @@ class SavitzkyGolay(AffineStep):
 
 
 @parameters
+class Difference(AffineStep):
+    """The rise between neighbouring channels as the axis rises, placed midway. Each run loses one point."""
+
+    name = "difference"
+    stateless = True
+
+    def affine(self, data: Dataset) -> Affine:
+        axis, first = data.axis, neighbours(data.axis)
+        if not first.size:
+            raise InputError(f"{self} needs two neighbouring channels, and the steps before it leave none")
+        self.axis_ = (axis[first] + axis[first + 1]) / 2
+        identity = sparse.eye_array(len(axis), format="csc")
+        return Affine.banded((identity[:, first + 1] - identity[:, first]) * np.sign(axis[-1] - axis[0]))
+
+
+@parameters
 class Detrend(AffineStep):
-    """Subtract each spectrum's least-squares polynomial of `order` in the axis."""
+    """Subtract each spectrum's trend over the whole axis.
+
+    The trend is a least-squares `polynomial` of `order`, a least-squares `spline` of that order in `pieces` with
+    equal numbers of channels, or the `simple` line through the first and last points.
+    """
 
     name = "detrend"
     stateless = True
     order: Natural = 1
+    method: Literal["polynomial", "simple", "spline"] = "polynomial"
+    pieces: Annotated[int, Field(ge=1, le=100)] = 4
 
     def affine(self, data: Dataset) -> Affine:
-        return Affine.residual(polynomials(data.axis, self.order))
+        axis = data.axis
+        if self.method == "polynomial" or len(axis) == 1:
+            return Affine.residual(polynomials(axis, self.order))
+        if self.method == "spline":
+            knots = np.pad(np.quantile(axis, np.linspace(0, 1, self.pieces + 1)), self.order, mode="edge")
+            return Affine.residual(BSpline.design_matrix(axis, knots, self.order).toarray())
+        along, ends = (axis - axis[0]) / (axis[-1] - axis[0]), np.zeros((len(axis), 2))
+        ends[0, 0] = ends[-1, 1] = 1
+        return Affine.subtracting(ends, np.array([1 - along, along]))
+
+    def __str__(self) -> str:
+        shown = {"polynomial": self.order, "simple": "simple", "spline": f"{self.order},spline,{self.pieces}"}
+        return f"{self.name}({shown[self.method]})"
 
 
 @parameters
@@ -85,11 +136,7 @@ class Bin(AffineStep):
     width: Count = 2
 
     def affine(self, data: Dataset) -> Affine:
-        blocks = []
-        for run in runs(data.axis):
-            points = run.stop - run.start
-            bins = np.arange(points) * -(-points // self.width) // points
-            blocks.append(sparse.csc_array((1 / np.bincount(bins)[bins], (np.arange(points), bins))))
-        means = Affine.banded(sparse.block_diag(blocks))
+        bins = segments(data.axis, self.width)
+        means = Affine.banded(sparse.csc_array((1 / np.bincount(bins)[bins], (np.arange(len(bins)), bins))))
         self.axis_ = data.axis @ means.band
         return means

@@ -1,12 +1,16 @@
 """Steps that keep some channels and drop the rest, without looking at the references."""
 
 import numpy as np
+from pydantic import FiniteFloat
 
 from milkwatch.affine import Affine
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.part import Share, parameters
 from milkwatch.steps.base import AffineStep
+from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
+
+Intervals = tuple[tuple[FiniteFloat, FiniteFloat], ...]
 
 
 class Selection(AffineStep):
@@ -21,6 +25,28 @@ class Selection(AffineStep):
             raise InputError(f"{self} leaves no channel of the axis {data.axis[0]:g} to {data.axis[-1]:g}")
         self.axis_ = data.axis[self.kept_]
         return Affine.selection(len(data.axis), self.kept_)
+
+
+def _within(axis: Floats, intervals: Intervals) -> Mask:
+    low, high = np.sort(np.reshape(intervals, (-1, 2))).T[:, :, None]
+    inside: Mask = np.logical_or.reduce((low <= axis) & (axis <= high))
+    return inside
+
+
+@parameters
+class Ranges(Selection):
+    """Keep the channels within `keep` (all, if it is empty) and not within `exclude`.
+
+    Each range is a pair of positions on the axis, in either order, and includes both.
+    """
+
+    name = "ranges"
+    stateless = True
+    keep: Intervals = ()
+    exclude: Intervals = ()
+
+    def keeps(self, data: Dataset) -> Mask:
+        return _within(data.axis, self.keep or ((-np.inf, np.inf),)) & ~_within(data.axis, self.exclude)
 
 
 @parameters

@@ -1,13 +1,16 @@
 """Corrections of each spectrum's own level and scale."""
 
-import numpy as np
+from typing import Annotated, Literal
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace
+import numpy as np
+from pydantic import Field
+
+from milkwatch.arrays import Array, namespace, part, product
 from milkwatch.dataset import Dataset
 from milkwatch.part import Natural, parameters
 from milkwatch.steps.base import TINY, Step, divided
-from milkwatch.steps.filters import polynomials
+from milkwatch.steps.filters import neighbours, polynomials, segments
+from milkwatch_edge.axis import Floats
 
 
 @parameters
@@ -42,35 +45,110 @@ class SNV(Step):
 
 
 @parameters
-class EMSC(Step):
+class LSNV(Step):
+    """Localised SNV (Bi and others, 2016): SNV on each segment of at most `window` points, within runs."""
+
+    name = "lsnv"
+    stateless = True
+    window: Annotated[int, Field(ge=3)] = 50
+
+    def learn(self, data: Dataset) -> None:
+        sizes = np.bincount(segments(data.axis, self.window))[:, None]
+        starts, slots = np.cumsum(sizes)[:, None] - sizes, np.arange(sizes.max())
+        used = slots < sizes
+        self.channels_, self.shares_ = (starts + slots * used).ravel(), used / sizes
+        self.used_ = np.flatnonzero(used)
+
+    def apply(self, x: Array) -> Array:
+        xp = namespace(x)
+        shares = xp.asarray(self.shares_)
+        local = xp.reshape(xp.take(x, xp.asarray(self.channels_), axis=1), (-1, *self.shares_.shape))
+        local = local - part(local, 0, 1, 2)  # so that a flat segment is exactly 0
+        local = local - xp.sum(local * shares, axis=2, keepdims=True)
+        local = divided(local, xp.sqrt(xp.sum(local * local * shares, axis=2, keepdims=True)))
+        return xp.take(xp.reshape(local, (-1, self.shares_.size)), xp.asarray(self.used_), axis=1)
+
+
+@parameters
+class RNV(Step):
+    """Robust normal variate (Guo, Wu and Massart, 1999).
+
+    Each spectrum less its `percentile`, over the SD of its values up to there. If those do not vary, it becomes 0.
+    """
+
+    name = "rnv"
+    stateless = True
+    percentile: Annotated[float, Field(gt=0, le=100)] = 25.0
+
+    def apply(self, x: Array) -> Array:
+        xp, last = namespace(x), self.n_features_in_ - 1
+        position = last * self.percentile / 100
+        ordered, below = xp.sort(x, axis=1), int(position)
+        low, high = (part(ordered, i, i + 1) for i in (below, min(below + 1, last)))
+        counted, lowered = xp.astype(x <= low, xp.float64), x - low
+        count = xp.sum(counted, axis=1, keepdims=True)
+        centred = (lowered - xp.sum(lowered * counted, axis=1, keepdims=True) / count) * counted
+        variance = xp.sum(centred * centred, axis=1, keepdims=True) / count
+        return (lowered - (high - low) * (position - below)) * divided(xp.sqrt(variance), variance)
+
+
+@parameters
+class Normalise(Step):
+    """Divide each spectrum by its `norm`. `area` is the trapezoid integral of its absolute value, within runs."""
+
+    name = "normalise"
+    stateless = True
+    norm: Literal["l1", "l2", "max", "area"] = "l2"
+
+    def learn(self, data: Dataset) -> None:
+        first, self.widths_ = neighbours(data.axis), np.ones((len(data.axis), 1))
+        if self.norm == "area" and first.size:
+            halves = np.abs(np.diff(data.axis))[first] / 2
+            self.widths_[:, 0] = np.bincount(np.r_[first, first + 1], np.r_[halves, halves], len(data.axis))
+
+    def apply(self, x: Array) -> Array:
+        xp = namespace(x)
+        if self.norm == "l2":
+            return divided(x, xp.sqrt(xp.sum(x * x, axis=1, keepdims=True)))
+        if self.norm == "max":
+            return divided(x, xp.max(xp.abs(x), axis=1, keepdims=True))
+        return divided(x, product(xp.abs(x), self.widths_))
+
+
+class Multiplicative(Step):
+    """Fits each spectrum as a multiple of a reference plus a polynomial, subtracts that, and divides by the multiple."""
+
+    def model(self, reference: Floats, trends: Floats) -> None:
+        self.fit_ = np.linalg.pinv(np.column_stack([reference, trends])).T.astype(float)
+        self.trends_ = np.vstack([np.zeros(len(trends)), trends.T])
+
+    def apply(self, x: Array) -> Array:
+        terms = product(x, self.fit_)
+        multiple = part(terms, 0, 1)
+        return (x - product(terms, self.trends_)) * (multiple / (multiple * multiple + TINY))
+
+
+@parameters
+class EMSC(Multiplicative):
     """Extended multiplicative scatter correction (Martens and Stark, 1991).
 
-    Each spectrum is fitted as a multiple of the mean training spectrum plus a polynomial of `order` in the axis.
-    The polynomial is subtracted, and the rest divided by the multiple.
+    The reference is the mean training spectrum, and the polynomial in the axis is of `order`.
     """
 
     name = "emsc"
     order: Natural = 2
 
     def learn(self, data: Dataset) -> None:
-        trends = polynomials(data.axis, self.order)
-        self.fit_ = Affine.dense(np.linalg.pinv(np.column_stack([data.x.mean(axis=0), trends])).T)
-        self.trends_ = Affine.dense(np.vstack([np.zeros(len(trends)), trends.T]))
-
-    def apply(self, x: Array) -> Array:
-        terms = self.fit_(x)
-        multiple = terms[:, :1]
-        return (x - self.trends_(terms)) * (multiple / (multiple * multiple + TINY))
+        self.model(data.x.mean(axis=0), polynomials(data.axis, self.order))
 
 
 @parameters
-class MSC(Step):
+class MSC(Multiplicative):
     """Multiplicative scatter correction (Geladi, MacDougall and Martens, 1985): EMSC with only an offset."""
 
     name = "msc"
+    reference: Literal["mean", "median"] = "mean"
 
     def learn(self, data: Dataset) -> None:
-        self.emsc_ = EMSC(order=0).fitted(data)
-
-    def apply(self, x: Array) -> Array:
-        return self.emsc_.apply(x)
+        reference = data.x.mean(axis=0) if self.reference == "mean" else np.median(data.x, axis=0)
+        self.model(reference, polynomials(data.axis, 0))

@@ -1,0 +1,51 @@
+"""The asymmetric least squares baseline."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from milkwatch.arrays import Array, namespace, repeated
+from milkwatch.dataset import Dataset
+from milkwatch.part import Positive, Share, parameters
+from milkwatch.steps.base import Step
+from milkwatch.steps.filters import neighbours
+from milkwatch.steps.whittaker import Whittaker
+from milkwatch_edge.errors import InputError
+
+STIFFEST = 1e13  # smoothness over the smaller weight: beyond this, float64 loses the weights
+
+
+@parameters
+class ALS(Step):
+    """Subtract a smooth baseline that runs under the peaks (Eilers and Boelens, 2005), within each run of the axis.
+
+    More `smoothness` (lambda) makes it stiffer. Points above it weigh `asymmetry` (p), and the others 1 - p.
+    It is fitted `iterations` times, the first with equal weights, or until the weights stay the same.
+    """
+
+    name = "als"
+    stateless = True
+    smoothness: Positive = 1e6
+    asymmetry: Share = 0.01
+    iterations: Annotated[int, Field(ge=1, le=1000)] = 10
+
+    def learn(self, data: Dataset) -> None:
+        if self.smoothness > STIFFEST * min(self.asymmetry, 1 - self.asymmetry):
+            raise InputError(
+                f"{self}: smoothness may be at most {STIFFEST:g} times asymmetry, or 1 - asymmetry"
+            )
+        first = neighbours(data.axis)
+        bends = np.isin(np.arange(len(data.axis)), np.intersect1d(first, first + 1))
+        self.smoother_ = Whittaker(float(self.smoothness), bends)
+
+    def apply(self, x: Array) -> Array:
+        xp = namespace(x)
+
+        def refit(baseline: Array, weights: Array) -> tuple[Array, Array, Array]:
+            baseline = self.smoother_.improved(baseline, x, weights)
+            following = xp.where(x > baseline, xp.asarray(self.asymmetry), xp.asarray(1 - self.asymmetry))
+            return xp.sum(xp.abs(following - weights)) > 0, baseline, following
+
+        zeros = x * 0.0
+        return x - repeated(refit, (zeros, zeros + 1.0), self.iterations)[0]

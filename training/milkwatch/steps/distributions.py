@@ -1,0 +1,155 @@
+"""Steps that bend each channel's values toward a uniform or a normal distribution."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from pydantic import Field
+from scipy.special import ndtri
+
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array, namespace, taken
+from milkwatch.dataset import Dataset
+from milkwatch.part import parameters
+from milkwatch.steps.base import Step, divided
+from milkwatch.steps.scaling import deviations, quantiles
+from milkwatch_edge.axis import Floats
+
+ROUNDING = 1e-10  # values closer than this share of the largest are the same
+TAIL = 1e-7  # the least probability given a normal score, as in scikit-learn: 5.2 SD
+BEND = 50.0  # the largest exponent of e that a power transform reaches
+
+# ONNX has no inverse normal distribution. As a function of log(-log(tail)) it is this polynomial, to 1e-10.
+_SCORE = Chebyshev.interpolate(lambda s: -ndtri(np.exp(-np.exp(s))), 14, np.log(-np.log([0.5, TAIL])))
+_SCORE_TERMS: list[float] = _SCORE.convert(kind=Polynomial).coef[::-1].tolist()
+
+
+def _normal_scores(shares: Array) -> Array:
+    xp = namespace(shares)
+    s = xp.log(-xp.log(xp.maximum(xp.minimum(shares, 1 - shares), TAIL)))
+    score = _SCORE_TERMS[0]
+    for term in _SCORE_TERMS[1:]:
+        score = score * s + term
+    return xp.where(shares < 0.5, -score, score)
+
+
+@parameters
+class Quantile(Step):
+    """Each value to its rank in its channel, from 0 to 1 or as a normal score, interpolated between `quantiles`.
+
+    Equal quantiles share their mean rank, so the map has no jump for rounding to fall either side of.
+    """
+
+    name = "quantile"
+    quantiles: Annotated[int, Field(ge=2, le=10_000)] = 100
+    distribution: Literal["uniform", "normal"] = "uniform"
+
+    def learn(self, data: Dataset) -> None:
+        last = max(min(self.quantiles, len(data)) - 1, 1)
+        knots, ranks = quantiles(data.x, np.linspace(0, 1, last + 1)).T, np.arange(last + 1)
+        rises = np.diff(knots) > ROUNDING * np.abs(knots).max()
+        begins, ends = (np.pad(rises, ((0, 0), side), constant_values=True) for side in ((1, 0), (0, 1)))
+        first = np.maximum.accumulate(np.where(begins, ranks, 0), axis=1)
+        final = np.minimum.accumulate(np.where(ends, ranks, last)[:, ::-1], axis=1)[:, ::-1]
+        self.knots_ = np.take_along_axis(knots, first, axis=1)
+        self.half_ranks_ = np.select([first == 0, final == last], [0, 2 * last], first + final).astype(
+            np.int16
+        )
+
+    def apply(self, x: Array) -> Array:
+        xp, (channels, count) = namespace(x), self.knots_.shape
+        knots, half_ranks = xp.asarray(self.knots_.ravel()), xp.asarray(self.half_ranks_.ravel())
+        x = xp.minimum(xp.maximum(x, xp.asarray(self.knots_[:, 0])), xp.asarray(self.knots_[:, -1]))
+        below, left = xp.asarray(np.arange(channels) * count), count - 1
+        while half := left // 2:  # bisection, in every channel at once
+            below = below + xp.astype(taken(knots, below + half) <= x, xp.int64) * half
+            left -= half
+        ends = below, below + 1
+        start, stop = (taken(knots, end) for end in ends)
+        low, high = (xp.astype(taken(half_ranks, end), xp.float64) for end in ends)
+        shares = (low + (high - low) * divided(x - start, stop - start)) / float(2 * (count - 1))
+        return shares if self.distribution == "uniform" else _normal_scores(shares)
+
+
+def _signed_log(x: Array) -> Array:
+    xp = namespace(x)
+    size = xp.log(1 + xp.abs(x))
+    return xp.where(x < 0, -size, size)
+
+
+@dataclass(frozen=True)
+class _Curves:
+    """Yeo and Johnson's transform of t = sign(x) log(1 + |x|), as (exp(rate t - shift) - base) / rate.
+
+    `rates` and `bases` are [2, channels]: for t >= 0, then t < 0. This differs from the textbook form by a factor
+    and an offset for each channel, which keep its digits at the large powers that narrow channels need.
+    """
+
+    rates: Floats
+    bases: Floats
+    shift: Floats
+
+    @classmethod
+    def of(cls, powers: Floats, middle: Floats, span: Floats) -> Self:
+        rates, least = np.array([powers, powers - 2]), 1e-6 / span
+        rates = np.where(np.abs(rates) < least, least, rates)  # the logarithm, to six digits
+        own = np.where(middle < 0, rates[1], rates[0])
+        shift = own * middle
+        return cls(rates, np.exp(np.minimum(-shift, BEND)) * (1 - rates / own), shift)
+
+    def __call__(self, t: Array) -> Array:
+        xp, negative = namespace(t), t < 0
+        rate, base = (
+            xp.where(negative, xp.asarray(pair[1]), xp.asarray(pair[0])) for pair in (self.rates, self.bases)
+        )
+        return (xp.exp(xp.minimum(rate * t - xp.asarray(self.shift), BEND)) - base) / rate
+
+
+def _likeliest(t: Floats, middle: Floats, span: Floats) -> Floats:
+    """Each channel's power of greatest normal likelihood, by Newton's method within a shrinking bracket.
+
+    It works on the bend, (power - 1) span, in which the misfit is convex and has one scale for all channels.
+    """
+
+    def misfit(bend: Floats) -> Floats:
+        powers = 1 + bend / span
+        curves = _Curves.of(powers, middle, span)
+        value: Floats = np.log(curves(t).var(axis=0)) / 2 + curves.shift - (powers - 1) * mean
+        return value
+
+    found, active, nudge = np.zeros(len(span)), np.arange(len(span)), 0.01
+    spans, mean, low, high = span, t.mean(axis=0), found - BEND / 2, found + BEND / 2
+    for _ in range(40):
+        bend = found[active]
+        before, here, after = (misfit(bend + side) for side in (-nudge, 0, nudge))
+        low, high = np.where(after < before, bend, low), np.where(after < before, high, bend)
+        newton = bend - nudge / 2 * (after - before) / np.maximum(after - 2 * here + before, 1e-30)
+        found[active] = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+        moving = np.abs(found[active] - bend) > 1e-3
+        if not moving.any():
+            break
+        t, middle, span, mean, low, high, active = (
+            array[..., moving] for array in (t, middle, span, mean, low, high, active)
+        )
+    return 1 + found / spans
+
+
+@parameters
+class Power(Step):
+    """Each channel through its likeliest power transform (Yeo and Johnson, 2000), then to mean 0 and SD 1."""
+
+    name = "power"
+
+    def learn(self, data: Dataset) -> None:
+        t = _signed_log(data.x)
+        middle, span = t.mean(axis=0), np.ptp(t, axis=0)
+        varies = span > ROUNDING * max(np.abs(t).max(), 1e-3)
+        self.powers_ = np.ones(len(span))
+        self.powers_[varies] = _likeliest(t[:, varies], middle[varies], span[varies])
+        self.curves_ = _Curves.of(self.powers_, middle, np.where(varies, span, 1))
+        bent = self.curves_(t)
+        self.standard_ = Affine.scaling(divided(varies, deviations(bent)), bent.mean(axis=0))
+
+    def apply(self, x: Array) -> Array:
+        return self.standard_(self.curves_(_signed_log(x)))
