@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 from sklearn.exceptions import ConvergenceWarning
 
@@ -49,7 +50,7 @@ def seed(data: Dataset) -> int:
     return data.seed % 2**32
 
 
-def capped(estimator: Any, x: Floats, y: Floats) -> Any:
+def capped(estimator: Any, x: ArrayLike, y: Floats) -> Any:
     """Fit a solver whose iterations are limited. Where it stops short, validation judges the model that it reached."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return estimator.fit(x, y)

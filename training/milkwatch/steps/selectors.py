@@ -1,0 +1,202 @@
+"""Steps that choose wavelengths for one target, from the rows that they are fitted on and no others."""
+
+from itertools import combinations
+from math import ceil, comb
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from sklearn.ensemble import RandomForestRegressor
+
+from milkwatch.dataset import Dataset, Mask
+from milkwatch.part import Count, Share, parameters
+from milkwatch.regressors.linear import PLS
+from milkwatch.regressors.standard import Fraction, Standard
+from milkwatch.regressors.trees import ruler
+from milkwatch.steps.ranges import Selection
+from milkwatch.steps.stochastic import anneal, evolve
+from milkwatch.steps.subsets import Subsets, binned, stretches
+from milkwatch_edge.errors import InputError
+
+INTERVALS = 20
+MOST_COMBINATIONS = 30_000
+CHAINS = 8
+FAVOURED, OTHERS = (
+    0.3,
+    0.05,
+)  # a bin's chance to be in a first set: in the best quarter of the intervals, or not
+
+Intervals = Annotated[int, Field(ge=1, le=200)]
+
+
+class Selector(Selection):
+    """A supervised selection. Where `choose` finds no channel worth more than the others, all are kept."""
+
+    supervised = True
+
+    def choose(self, data: Dataset) -> Mask:
+        raise NotImplementedError
+
+    def keeps(self, data: Dataset) -> Mask:
+        if data.y.shape[1] != 1:
+            raise InputError(f"{self.name} needs the references of one target, and has {data.y.shape[1]}")
+        data = data.measured([0])
+        if len(data) < 3:
+            raise InputError(
+                f"{self.name} needs at least 3 samples with a reference, and has {len(data)} sample(s)"
+            )
+        chosen = self.choose(data)
+        return chosen if chosen.any() else ~chosen
+
+
+@parameters
+class IntervalPLS(Selector):
+    """Keep the `best` of equal `intervals`, each scored alone (Nørgaard et al., 2000)."""
+
+    name = "ipls"
+    intervals: Intervals = INTERVALS
+    best: Count = 5
+
+    def choose(self, data: Dataset) -> Mask:
+        subsets = Subsets(data, stretches(len(data.axis), self.intervals))
+        return np.isin(subsets.parts, subsets.ranked()[: self.best])
+
+
+@parameters
+class BackwardIntervalPLS(Selector):
+    """Drop the interval that is missed least, again and again, and keep the best set on the way.
+
+    Leardi and Nørgaard, 2004.
+    """
+
+    name = "bipls"
+    intervals: Intervals = INTERVALS
+
+    def choose(self, data: Dataset) -> Mask:
+        subsets = Subsets(data, stretches(len(data.axis), self.intervals))
+        best = kept = np.ones(subsets.count, dtype=bool)
+        least = subsets.errors(kept[None])[0]
+        while kept.sum() > 1:
+            candidates = kept & ~np.eye(subsets.count, dtype=bool)[kept]
+            errors = subsets.errors(candidates)
+            kept = candidates[errors.argmin()]
+            if errors.min() <= least:
+                best, least = kept, errors.min()
+        return best[subsets.parts]
+
+
+@parameters
+class SynergyIntervalPLS(Selector):
+    """Keep the best of all combinations of `size` intervals (Nørgaard et al., 2000)."""
+
+    name = "sipls"
+    intervals: Intervals = INTERVALS
+    size: Count = 2
+
+    def choose(self, data: Dataset) -> Mask:
+        subsets = Subsets(data, stretches(len(data.axis), self.intervals))
+        size = min(self.size, subsets.count)
+        if (total := comb(subsets.count, size)) > MOST_COMBINATIONS:
+            raise InputError(
+                f"{self} would score {total:,} combinations, and the limit is {MOST_COMBINATIONS:,}; "
+                "lower `intervals` or `size`, or use bipls"
+            )
+        members = np.array(list(combinations(range(subsets.count), size)))
+        candidates = np.zeros((total, subsets.count), dtype=bool)
+        np.put_along_axis(candidates, members, True, axis=1)
+        return np.isin(subsets.parts, members[subsets.errors(candidates).argmin()])
+
+
+@parameters
+class PLSRanking(Selector):
+    """Keep the `share` of the channels with the largest coefficients in a cross-validated PLS on all of them."""
+
+    name = "pls_ranking"
+    share: Fraction = 0.25
+
+    def choose(self, data: Dataset) -> Mask:
+        kept = np.ones(len(data.axis), dtype=bool)
+        components = int(Subsets(data).paths(kept[None]).argmin()) + 1
+        sizes = np.abs(PLS().coefficients(data, components)[0, :, -1])
+        kept[np.argsort(-sizes, kind="stable")[ceil(self.share * len(kept)) :]] = False
+        return kept
+
+
+@parameters
+class Annealing(Selector):
+    """Simulated annealing over `bins` equal stretches: several chains from random sets, each of `iterations` moves."""
+
+    name = "annealing"
+    bins: Count = 100
+    iterations: Count = 300
+
+    def choose(self, data: Dataset) -> Mask:
+        bins, rng = stretches(len(data.axis), self.bins), np.random.default_rng(data.seed)
+        subsets = Subsets(binned(data, bins))
+        chains = rng.random((CHAINS, subsets.count)) < FAVOURED
+        return anneal(subsets.errors, chains, self.iterations, rng)[bins]
+
+
+@parameters
+class Genetic(Selector):
+    """A genetic algorithm over `bins` equal stretches, which starts mostly from the best of 20 intervals.
+
+    `frequencies_` [channels] is the share of all sets, over all `runs`, that used each channel. It keeps as many of
+    the most frequent bins as cross-validate best (Leardi and Lupiáñez González, 1998).
+    """
+
+    name = "genetic"
+    bins: Count = 604
+    generations: Count = 100
+    population: Annotated[int, Field(ge=2)] = 200
+    runs: Count = 1
+
+    def choose(self, data: Dataset) -> Mask:
+        bins, rng = stretches(len(data.axis), self.bins), np.random.default_rng(data.seed)
+        data = binned(data, bins)
+        subsets = Subsets(data)
+        chance = np.where(IntervalPLS().choose(data), FAVOURED, OTHERS)
+        starts = (rng.random((self.population, subsets.count)) < chance for _ in range(self.runs))
+        frequencies = np.mean([evolve(subsets.errors, s, self.generations, rng) for s in starts], axis=0)
+        self.frequencies_ = frequencies[bins]
+        candidates = frequencies >= np.unique(frequencies)[::-1, None]
+        kept: Mask = candidates[subsets.errors(candidates).argmin(), bins]
+        return kept
+
+
+@parameters
+class ForestImportance(Selector):
+    """Keep the channels whose importance in a random forest is significant at `level` (Altmann et al., 2010).
+
+    The null comes from forests grown on `permutations` shuffles of the samples' references. It is pooled over the
+    channels, so ten forests give thousands of values. `p_values_` is [channels].
+    """
+
+    name = "forest_importance"
+    trees: Count = 100
+    permutations: Count = 10
+    level: Share = 0.05
+
+    def choose(self, data: Dataset) -> Mask:
+        data, rng = data.averaged(), np.random.default_rng(data.seed)  # a sample's scans must move together
+        ticks, y = np.rint(ruler(data.x)(data.x)), Standard.of(data).y
+        forest = RandomForestRegressor(self.trees, max_features="sqrt", min_samples_split=6)
+        real, *shuffled = (
+            forest.set_params(random_state=rng.integers(2**32)).fit(ticks, references).feature_importances_
+            for references in (y, *(rng.permutation(y) for _ in range(self.permutations)))
+        )
+        null = np.sort(np.concatenate(shuffled))
+        self.p_values_ = (1 + len(null) - np.searchsorted(null, real)) / (1 + len(null))
+        significant: Mask = self.p_values_ < self.level
+        return significant
+
+
+SELECTORS = (
+    IntervalPLS,
+    BackwardIntervalPLS,
+    SynergyIntervalPLS,
+    PLSRanking,
+    Annealing,
+    Genetic,
+    ForestImportance,
+)
