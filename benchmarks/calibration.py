@@ -15,14 +15,12 @@ from sklearn.preprocessing import FunctionTransformer
 from benchmarks.cohort import COHORT, DATA, geometric_mean, measured, recorded, rmse, split
 from benchmarks.cost import side_by_side, train_command
 from benchmarks.peers import run_peer
+from benchmarks.recipes import fit
 from milkwatch import columns
-from milkwatch.blend import predict
-from milkwatch.folds import with_duplicates_joined
 from milkwatch.recipe import Recipe
 from milkwatch.simulate import simulate_milk
 from milkwatch.spectra import Spectra
-from milkwatch.training import dataset, train
-from milkwatch.validation import attempt
+from milkwatch.training import train
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.model import Model
 
@@ -92,12 +90,6 @@ def _subset(spectra: Spectra, seed: int) -> Spectra:
     return spectra.take(np.sort(np.random.default_rng(seed).permutation(len(spectra))[:SUBSET_SAMPLES]))
 
 
-def _final_model(spectra: Spectra, target: str, x: Floats) -> Floats:
-    """What `train` would export, without the outer folds, which do not change it."""
-    data = with_duplicates_joined(dataset(spectra, [target])[0])
-    return predict(attempt(Recipe(), data, np.zeros(len(data), dtype=bool)).blends, x)[:, 0]
-
-
 def subsets() -> None:
     """Random subsets of the training rows, against cross-validated PLS on the same rows."""
     ratios = []
@@ -105,13 +97,13 @@ def subsets() -> None:
         for target in targets:
             whole, test = (measured(part, target) for part in (split(name).train, split(name).test))
             small = [_subset(whole, seed) for seed in range(SUBSETS if len(whole) > SUBSET_SAMPLES else 1)]
-            ours = Parallel(-1)(delayed(_final_model)(part, target, test.values) for part in small)
+            ours = Parallel(-1)(delayed(fit)(Recipe(), part, [target], test.values) for part in small)
             theirs = run_peer(
                 DATA, "pls", [(s.values, columns.numbers(s, target), test.values) for s in small]
             )
             y = columns.numbers(test, target)
             ratios.append(
-                np.mean([rmse(a - y) / rmse(b - y) for a, (b, _) in zip(ours, theirs, strict=True)])
+                np.mean([rmse(a[:, 0] - y) / rmse(b - y) for a, (b, _) in zip(ours, theirs, strict=True)])
             )
             print(f"{name + ' ' + target:32}{ratios[-1]:8.2f}")
     print(

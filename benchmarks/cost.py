@@ -6,8 +6,12 @@ import sys
 import time
 import timeit
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
+
+import psutil
 
 from milkwatch.spectra import Spectra
 from milkwatch.writing import write_table
@@ -21,16 +25,21 @@ class Cost:
 
 
 def milkwatch(*arguments: str | Path) -> Cost:
-    """The whole command, imports included, with its peak resident memory."""
+    """The whole command, imports included, with the peak resident memory of it and its workers together."""
     start = time.perf_counter()
     command: list[str | Path] = [sys.executable, "-m", "milkwatch", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        assert process.stderr
-        messages = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(messages)
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000)
+    with TemporaryFile("w+") as messages:
+        process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=messages), 0
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
+            time.sleep(0.02)
+        _, status, usage = ended
+        if status:
+            messages.seek(0)
+            sys.exit(messages.read())
+    megabytes = max(peak, usage.ru_maxrss * 1024) / 1e6
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, megabytes)
 
 
 def train_command(spectra: Spectra, targets: Sequence[str], model: Path, *options: str | Path) -> Cost:

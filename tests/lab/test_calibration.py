@@ -14,7 +14,7 @@ from milkwatch.export import Labels, model_file
 from milkwatch.folds import folds
 from milkwatch.reading import read_spectra
 from milkwatch.recipe import Recipe, with_options
-from milkwatch.search import Evidence, Grid
+from milkwatch.search import Evidence, Stages
 from milkwatch.simulate import SOLIDS, simulate_milk
 from milkwatch.training import dataset
 from milkwatch_edge.errors import InputError
@@ -26,7 +26,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 DATA, NEW = milk(36), milk(300, seed=1)
 X, FAT = DATA.x, DATA.y[:, 0]
 DEFAULT = Recipe(folds=2)
-GRID = Recipe(folds=3, search={"name": "grid", "stages": [[[], ["snv"]], [[], ["autoscale"]]]})
+STAGE = {"steps": [["none", "snv"], ["none", "autoscale"]], "regressors": ["pls", "ridge"]}
+GRID = Recipe(folds=3, search={"name": "stages", "stages": [STAGE]})
 
 
 @pytest.fixture(scope="module", params=[DEFAULT, GRID], ids=["default", "grid"])
@@ -73,7 +74,7 @@ def test_the_bytes_do_not_depend_on_the_threads_of_blas():
 
 def test_the_cards_recipe_fits_the_same_model_without_a_search(content, monkeypatch):
     monkeypatch.delattr(Evidence, "run")
-    monkeypatch.delattr(Grid, "run")
+    monkeypatch.delattr(Stages, "run")
     model = Model(content)
     again = calibrate(DATA, Recipe.model_validate(model.card.recipe))
     np.testing.assert_allclose(blend.predict(again.blends, NEW.x), model.run(NEW.x)["values"], atol=1e-7)

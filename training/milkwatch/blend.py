@@ -1,12 +1,13 @@
 """What a search returns for a target: fitted pipelines, and the weight of each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
 
 from milkwatch.regressors import Regressor
+from milkwatch.steps import Step
 from milkwatch.views import Chain, describe, through
 from milkwatch_edge.axis import Floats
 
@@ -29,6 +30,19 @@ Blend = tuple[Member, ...]
 def predict(blends: Sequence[Blend], x: Floats) -> Floats:
     """[N, channels] -> [N, targets]."""
     return np.column_stack([sum(member.weight * member.predict(x) for member in blend) for blend in blends])
+
+
+def sharing_steps(blends: Sequence[Blend]) -> list[Blend]:
+    """The blends of one data set, with like steps that were fitted apart made one, so that they compile once."""
+    known: dict[str, Step] = {}
+
+    def shared(steps: Chain) -> Iterator[Step]:
+        key = ""
+        for step in steps:
+            key += f"{id(step) if step.supervised else step.spec()}"
+            yield known.setdefault(key, step)
+
+    return [tuple(replace(member, steps=tuple(shared(member.steps))) for member in blend) for blend in blends]
 
 
 def summary(blend: Blend) -> str:

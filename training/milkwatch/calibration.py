@@ -1,12 +1,13 @@
 """From a data set and a recipe to a fitted calibration: predictions, their intervals and a monitor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from milkwatch.arrays import Array
-from milkwatch.blend import Blend
+from milkwatch.blend import Blend, predict
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.folds import folds, with_duplicates_joined
 from milkwatch.intervals import Intervals
@@ -14,6 +15,7 @@ from milkwatch.monitor import Monitor
 from milkwatch.recipe import Recipe
 from milkwatch.screening import Exclusion, without
 from milkwatch.search import Fixed
+from milkwatch.steps import Step
 from milkwatch.validation import Progress, attempts
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
@@ -43,11 +45,13 @@ class Calibration:
     """`data` is as given, less dropped targets. `trusted` is its `y` with screened references blank.
 
     `held_out` [rows, targets] holds predictions from searches that never saw the row, NaN for an unusable spectrum.
+    The blends and the monitor take spectra that have been through `window`, which leaves the recipe's ranges.
     `recipe` is the one that the search ended on: it fits the same blends again without searching.
     """
 
     data: Dataset
     recipe: Recipe
+    window: Step
     blends: list[Blend]
     monitor: Monitor
     intervals: Intervals
@@ -56,8 +60,12 @@ class Calibration:
     held_out: Floats
     folds: int
 
-    def outputs(self, x: Array, values: Array) -> dict[str, Array]:
-        """The model file's outputs, given the blends' predictions `values` for x."""
+    def outputs(
+        self, x: Array, predictor: Callable[[list[Blend], Array], Array] = predict
+    ) -> dict[str, Array]:
+        """The model file's outputs for raw spectra. The compiler passes a `predictor` that folds the blends."""
+        x = self.window.apply(x)
+        values = predictor(self.blends, x)
         watched, (t2_limit, q_limit) = self.monitor.statistics(x), self.monitor.limits.tolist()
         half = self.intervals.half_widths(watched["t2"] / t2_limit + watched["q"] / q_limit)
         return {"values": values, "low": values - half, "high": values + half, **watched}
@@ -68,14 +76,22 @@ def calibrate(given: Dataset, recipe: Recipe, progress: Progress | None = None) 
         return _calibrate(given, recipe, progress)
 
 
-def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Calibration:
+def prepared(given: Dataset, count: int, seed: int) -> tuple[Dataset, list[Exclusion], list[Mask]]:
+    """The usable rows with their repeats marked, the rows that are not usable, and `count` outer folds."""
     _check_names(given.targets)
     unusable = [Exclusion(row, None, str(verdict.detail)) for row, verdict in refusals(given.x).items()]
-    data, usable = without(given, unusable)
+    data = without(given, unusable)[0]
     _check(data)
-    data, rows = with_duplicates_joined(data), np.flatnonzero(usable)
-    splits = folds(data, recipe.folds, recipe.seed)
+    data = with_duplicates_joined(data)
+    splits = folds(data, count, seed)
     _check(data, splits)
+    return data, unusable, splits
+
+
+def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Calibration:
+    data, unusable, splits = prepared(given, recipe.folds, recipe.seed)
+    window, rows = recipe.window(data), np.delete(np.arange(len(given)), [e.row for e in unusable])
+    data = window.onto(data)
     final, *trials = attempts(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
 
     predicted, constants = np.empty(data.y.shape), np.empty((len(data), 2, len(data.targets)))
@@ -102,6 +118,7 @@ def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Cal
     return Calibration(
         data=given.only(kept),
         recipe=recipe.model_copy(update={"search": Fixed.of(clean.targets, blends)}),
+        window=window,
         blends=blends,
         monitor=monitor,
         intervals=intervals,

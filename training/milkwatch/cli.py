@@ -12,6 +12,7 @@ from milkwatch_edge.errors import InputError
 COMMANDS = {
     "demo": "watch simulated milk flow through a broker and the daemon",
     "train": "calibrate on spectra and reference values, and write a model file",
+    "compare": "run several recipes on the same folds, and test their differences",
     "predict": "print a model's values and verdict for each spectrum, as CSV",
     "inspect": "show what a model file says about itself",
     "replay": "publish a table's spectra to a broker, as an instrument would",

@@ -74,7 +74,7 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         # scikit-learn compares column names only where they are text.
         if axis is not None and self._columns is not None and not np.array_equal(axis, self._columns):
             raise InputError("these columns are not the axis that was fitted; give the same ones, in order")
-        values = blend.predict(self.calibration_.blends, x)
+        values = blend.predict(self.calibration_.blends, self.calibration_.window.apply(x))
         return values[:, 0] if self._flat else values
 
     def to_model(self, name: str = "model") -> Model:

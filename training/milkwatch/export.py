@@ -1,16 +1,17 @@
 """The model file: the compiled graph with its card, proven against the Python pipeline."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 
 import numpy as np
 import onnx
 from threadpoolctl import threadpool_limits
 
-from milkwatch.blend import predict, summary
+from milkwatch.blend import summary
 from milkwatch.calibration import Calibration
+from milkwatch.columns import key
 from milkwatch.compiler import graph
 from milkwatch.validation import errors
 from milkwatch_edge.axis import Floats, Indices
@@ -40,7 +41,6 @@ class Labels:
     name: str
     samples: Sequence[str] | None = None
     held_out_by: str = "sample"
-    units: Mapping[str, str] = field(default_factory=dict)
     axis_unit: AxisUnit | None = None
     signal: Signal | None = None
     simulated: bool = False
@@ -72,14 +72,10 @@ def _probe(x: Floats, sound: Indices) -> Floats:
     return probe
 
 
-def _expected(calibration: Calibration, x: Floats) -> dict[str, Floats]:
-    return calibration.outputs(x, predict(calibration.blends, x))
-
-
 def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
     got, (t2, q) = model.run(x), calibration.monitor.limits
     scales = {"t2": t2, "t2_bands": t2, "q": q, "q_bands": q}
-    for name, expected in _expected(calibration, x).items():
+    for name, expected in calibration.outputs(x).items():
         worst = np.max(
             np.abs(got[name] - expected) / scales.get(name, np.nanstd(calibration.trusted, axis=0))
         )
@@ -89,20 +85,23 @@ def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
 
 def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
     data, monitor, settings = calibration.data, calibration.monitor, calibration.recipe.monitor
+    watched, units = calibration.window.axis_, calibration.recipe.units
     digest = hashlib.sha256()
     for array in (data.axis, data.x, data.y):
         digest.update(np.ascontiguousarray(array, dtype="<f8").data)
     return Card(
         name=labels.name,
-        axis=Axis(values=tuple(data.axis), unit=labels.axis_unit, signal=labels.signal),
-        targets=tuple(_target(calibration, j, labels) for j in range(len(data.targets))),
+        axis=Axis(
+            values=tuple(data.axis), unit=labels.axis_unit or units.axis, signal=labels.signal or units.signal
+        ),
+        targets=tuple(_target(calibration, j) for j in range(len(data.targets))),
         limits=Limits(
             t2=monitor.limits[0],
             q=monitor.limits[1],
             confidence=settings.confidence,
             monitor=settings.kind,
             components=monitor.statistics.subspace.rotations.shape[1],
-            bands=tuple((data.axis[band].min(), data.axis[band].max()) for band in monitor.statistics.bands),
+            bands=tuple((watched[band].min(), watched[band].max()) for band in monitor.statistics.bands),
         ),
         training=Training(
             sha256=digest.hexdigest(),
@@ -124,20 +123,21 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
         versions={library: version(library) for library in LIBRARIES},
         probe=Probe(
             spectrum=tuple(probe[0]),
-            outputs={name: tuple(values.ravel()) for name, values in _expected(calibration, probe).items()},
+            outputs={name: tuple(values.ravel()) for name, values in calibration.outputs(probe).items()},
         ),
     )
 
 
-def _target(calibration: Calibration, j: int, labels: Labels) -> Target:
+def _target(calibration: Calibration, j: int) -> Target:
     name, trusted, predicted = (
         calibration.data.targets[j],
         calibration.trusted[:, j],
         calibration.held_out[:, j],
     )
+    units = calibration.recipe.units
     return Target(
         name=name,
-        unit=labels.units.get(name),
+        unit={key(target): unit for target, unit in units.targets.items()}.get(key(name), units.default),
         minimum=np.nanmin(trusted),
         maximum=np.nanmax(trusted),
         validation=errors(predicted, trusted),

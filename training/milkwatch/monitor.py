@@ -17,7 +17,7 @@ from milkwatch.dataset import Dataset, Mask
 from milkwatch.folds import folds
 from milkwatch.gram import Principal
 from milkwatch.regressors.linear import pls
-from milkwatch.search.base import Section
+from milkwatch.section import Section
 from milkwatch_edge.axis import Floats, runs
 
 BANDS = 16

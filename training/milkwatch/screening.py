@@ -6,9 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from milkwatch.dataset import Dataset, Mask
+from milkwatch.folds import folds
 from milkwatch.gram import Principal, RidgePath
-from milkwatch.search.base import Section
+from milkwatch.monitor import Monitoring
 from milkwatch.search.evidence import signals
+from milkwatch.section import Section
 from milkwatch.steps import SNV, Autoscale, SavitzkyGolay
 from milkwatch.views import Views
 from milkwatch_edge.axis import Floats
@@ -60,13 +62,29 @@ class _Opinion:
 
 
 class Screening(Section):
-    """A reference is wrong when it is `threshold` SDs from what every good view of its spectrum predicts."""
+    """A reference is wrong when it is `threshold` SDs from what every good view of its spectrum predicts.
+
+    With `monitor`, a spectrum also goes if it is beyond either of that monitor's limits when it is held out.
+    """
 
     spectra: bool = True
     references: bool = True
     threshold: float = Field(default=5.0, ge=2)
+    monitor: Monitoring | None = None
 
     def run(self, data: Dataset) -> list[Exclusion]:
+        exclusions = self._faults(data)
+        if self.monitor and len(np.unique(data.samples)) >= FEWEST:
+            rest, kept = without(data, exclusions)
+            monitor = self.monitor.fit(rest, folds(rest, 5, data.seed))
+            for row, (t2, q) in zip(
+                np.flatnonzero(kept).tolist(), monitor.held_out / monitor.limits, strict=True
+            ):
+                if max(t2, q) > 1:
+                    exclusions.append(Exclusion(row, None, f"T² is {t2:.2g} and Q {q:.2g} times its limit"))
+        return sorted(exclusions, key=lambda exclusion: exclusion.row)
+
+    def _faults(self, data: Dataset) -> list[Exclusion]:
         if len(np.unique(data.samples)) < FEWEST or not (self.spectra or self.references):
             return []
         t2, q, rough = _distances(data.x)
@@ -101,7 +119,7 @@ class Screening(Section):
                 exclusions.append(
                     Exclusion(row, name, f"the reference is {y[row]:.4g}, but the spectrum says {said}")
                 )
-        return sorted(exclusions, key=lambda exclusion: exclusion.row)
+        return exclusions
 
     def _gains(self, data: Dataset) -> Floats:
         """The factor [rows] by which a spectrum of ordinary shape is too weak or too strong, or else 1.

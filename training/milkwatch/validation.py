@@ -1,12 +1,15 @@
 """Errors on rows that neither the screening nor the search has seen."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
-from milkwatch.blend import Blend, predict
+from milkwatch.blend import Blend, predict, sharing_steps
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.recipe import Recipe
 from milkwatch.screening import Exclusion, without
@@ -27,15 +30,60 @@ class Outcome:
     constants: Floats  # [2, targets]: the mean and the median of the references it was given
 
 
-def attempt(recipe: Recipe, data: Dataset, held: Mask) -> Outcome:
-    """Screen and search without the rows `held`, then predict them."""
-    train = data.take(~held) if held.any() else data
-    exclusions = recipe.screening.run(train)
-    train, _ = without(train, exclusions)
+def attempts(
+    recipe: Recipe, data: Dataset, splits: Sequence[Mask], progress: Progress | None = None
+) -> list[Outcome]:
+    """For each split: screen and search without its rows, then predict them. `data` is within the recipe's ranges."""
+    data, everything = replace(data, seed=recipe.seed), list(range(len(data.targets)))
+    shared = recipe.search.shares_work
+    batches = [everything] if shared else [[target] for target in everything]
+    screened = _across_cores("Screening", _screen, [(recipe, data, held) for held in splits], True, progress)
+    tasks = [(recipe, data, *pair, batch) for pair in zip(splits, screened, strict=True) for batch in batches]
+    done = iter(_across_cores("Searching and validating", _search, tasks, shared, progress))
+    return [_joined([next(done) for _ in batches]) for _ in splits]
+
+
+def _across_cores(
+    stage: str,
+    work: Callable[..., Any],
+    tasks: Sequence[Iterable[Any]],
+    threads: bool,
+    progress: Progress | None,
+) -> list[Any]:
+    """Under `joblib.parallel_config`, such as that of a Dask cluster, the tasks go to its backend."""
+    results: list[Any] = []
+    with threadpool_limits(1):
+        pool = Parallel(
+            -1 if len(tasks) > 1 else 1, prefer="threads" if threads else "processes", return_as="generator"
+        )
+        running = pool(delayed(_on_one_thread)(work, *task) for task in tasks)
+        for _ in tasks:
+            if progress:
+                progress(stage, len(results), len(tasks))
+            results.append(next(running))
+    return results
+
+
+def _on_one_thread(work: Callable[..., Any], *arguments: Any) -> Any:
+    """BLAS rounds differently on each number of threads. The limit stays, as a worker's other tasks need it too."""
+    threadpool_limits(1)
+    return work(*arguments)
+
+
+def _screen(recipe: Recipe, data: Dataset, held: Mask) -> list[Exclusion]:
+    return recipe.screening.run(data.take(~held) if held.any() else data)
+
+
+def _search(
+    recipe: Recipe, data: Dataset, held: Mask, exclusions: list[Exclusion], targets: list[int]
+) -> Outcome:
+    train = without(data.take(~held) if held.any() else data, exclusions)[0].only(targets)
     try:
-        blends = recipe.search.run(train)
+        blends = recipe.search.run(train.averaged() if recipe.average_replicates else train)
     except np.linalg.LinAlgError as error:
         raise InputError(f"the search found no model that these spectra support ({error})") from None
+    if not recipe.search.shares_work:  # as they come from another process: an array's layout affects rounding
+        blends = pickle.loads(pickle.dumps(blends))
     predicted = predict(blends, data.x[held]) if held.any() else np.empty((0, len(blends)))
     if not np.isfinite(predicted).all():
         raise InputError("the search found no model that gives finite predictions for held-out spectra")
@@ -44,19 +92,13 @@ def attempt(recipe: Recipe, data: Dataset, held: Mask) -> Outcome:
     )
 
 
-def attempts(
-    recipe: Recipe, data: Dataset, splits: Sequence[Mask], progress: Progress | None
-) -> list[Outcome]:
-    """One attempt for each split, across the cores."""
-    outcomes: list[Outcome] = []
-    running = Parallel(n_jobs=-1, prefer="threads", return_as="generator")(
-        delayed(attempt)(recipe, data, held) for held in splits
+def _joined(parts: list[Outcome]) -> Outcome:
+    return Outcome(
+        parts[0].exclusions,
+        sharing_steps([blend for part in parts for blend in part.blends]),
+        np.hstack([part.predicted for part in parts]),
+        np.hstack([part.constants for part in parts]),
     )
-    for _ in splits:
-        if progress:
-            progress("Searching and validating", len(outcomes), len(splits))
-        outcomes.append(next(running))
-    return outcomes
 
 
 def errors(predicted: Floats, reference: Floats) -> Errors:

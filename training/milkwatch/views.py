@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from milkwatch.dataset import Dataset
+from milkwatch.dataset import Dataset, Mask
 from milkwatch.steps import Step
 from milkwatch_edge.axis import Floats
 
@@ -31,11 +31,13 @@ class View:
 class Views:
     """Fits chains to one data set. Chains with the same start get the same fitted steps, which compile once.
 
-    Only the last chain's spectra are kept, so ask for chains with the same start one after another.
+    Only the last chain's spectra are kept, so ask for chains with the same start one after another. Rows that are
+    `held` go through the steps but are not learned from. The splits of one data set can name the same `whole`, which
+    then applies a chain's stateless start once for all of them.
     """
 
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
+    def __init__(self, data: Dataset, held: Mask | None = None, whole: "Views | None" = None) -> None:
+        self.data, self._held, self._whole = data, held, whole
         self._fitted: dict[str, Step] = {}
         self._path: list[tuple[str, View]] = []
 
@@ -44,12 +46,15 @@ class Views:
         key, view = "", View((), self.data)
         for depth, step in enumerate(chain):
             key += f"{step.spec()}{target if step.supervised else ''}"
-            if depth >= len(self._path) or self._path[depth][0] != key:
+            if depth < len(self._path) and self._path[depth][0] == key:
+                view = self._path[depth][1]
+                continue
+            if self._whole and all(each.stateless for each in chain[: depth + 1]):
+                view = self._whole(chain[: depth + 1])
+            else:
                 if key not in self._fitted:
-                    self._fitted[key] = step.fitted(
-                        view.data.measured([target]) if step.supervised else view.data
-                    )
-                fitted = self._fitted[key]
-                self._path[depth:] = [(key, View((*view.steps, fitted), fitted.onto(view.data)))]
-            view = self._path[depth][1]
+                    seen = view.data if self._held is None else view.data.take(~self._held)
+                    self._fitted[key] = step.fitted(seen.measured([target]) if step.supervised else seen)
+                view = View((*view.steps, self._fitted[key]), self._fitted[key].onto(view.data))
+            self._path[depth:] = [(key, view)]
         return view

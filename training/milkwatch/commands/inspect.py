@@ -10,13 +10,21 @@ from milkwatch_edge.model import Model
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a model file from `milkwatch train`")
-    parser.add_argument("--json", action="store_true", help="print the whole card as JSON")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the whole card as JSON")
+    form.add_argument(
+        "--recipe", action="store_true", help="print the recipe that the search ended on, as TOML"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     model = Model.load(args.model)
     if args.json:
         print(model.card.model_dump_json(indent=2))
+    elif args.recipe:
+        import tomli_w
+
+        print(tomli_w.dumps(model.card.recipe), end="")
     else:
         print_summary(model.card, sys.stdout)
         print(f"\nThe self-test passed. Results name this model {model.id!r}.")

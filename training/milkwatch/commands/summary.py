@@ -26,7 +26,7 @@ def _overview(card: Card) -> list[str]:
         axis.signal or "",
     ]
     simulated = "; simulated, so not for real milk" if data.simulated else ""
-    return _aligned(
+    return aligned(
         [
             ("Model", card.name),
             ("Data", f"{data.rows} spectra of {data.samples} samples{simulated}"),
@@ -40,7 +40,7 @@ def _overview(card: Card) -> list[str]:
 
 def _targets(card: Card) -> list[str]:
     header = ("Target", "Rows", "Held-out RMSE", "With screened", "R²", "Range", "Method")
-    return _aligned([header, *map(_target, card.targets)])
+    return aligned([header, *map(_target, card.targets)])
 
 
 def _target(target: Target) -> tuple[str, ...]:
@@ -59,10 +59,10 @@ def _screened(card: Card) -> list[str]:
     rows = [(str(s.row), s.sample, s.target or "all targets", s.reason) for s in card.training.screened]
     if not rows:
         return ["No row was screened out of training."]
-    return ["Screened out of training:", *_aligned([("Row", "Sample", "For", "Reason"), *rows])]
+    return ["Screened out of training:", *aligned([("Row", "Sample", "For", "Reason"), *rows])]
 
 
-def _aligned(rows: Iterable[Sequence[str]]) -> list[str]:
+def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
     """Columns that are never cut or wrapped, so that a log holds every figure."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

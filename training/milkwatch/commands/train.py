@@ -5,26 +5,19 @@ import sys
 from pathlib import Path
 
 from milkwatch.atomic import write_atomically
+from milkwatch.commands.options import add_calibration_options, add_spectra, spectra_of
 from milkwatch.commands.summary import print_summary, printable
 from milkwatch_edge.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("spectra", type=Path, nargs="+", metavar="SPECTRA", help="tables of spectra")
-    parser.add_argument(
-        "--target",
-        action="append",
-        required=True,
-        metavar="NAME",
-        help="a column to predict; repeat for more",
-    )
+    add_spectra(parser)
+    add_calibration_options(parser)
     parser.add_argument(
         "--out", type=Path, required=True, metavar="MODEL.onnx", help="the model file to write"
     )
-    parser.add_argument("--group", metavar="COLUMN", help="hold out rows together that match in this column")
-    parser.add_argument("--recipe", type=Path, metavar="FILE", help="a TOML recipe, in place of the default")
     parser.add_argument(
-        "--seed", type=int, metavar="N", help="for the folds and any random search (default 0)"
+        "--recipe", type=Path, metavar="FILE", help="a TOML recipe, or a model file to fit again"
     )
     parser.add_argument(
         "--monitor", choices=["pca", "pls"], help="the kind of T² and Q monitor (default pca)"
@@ -36,18 +29,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the share of good spectra under each limit (default 0.99)",
     )
     parser.add_argument("--no-screening", action="store_true", help="keep every readable row, however odd")
-    parser.add_argument(
-        "--drop-unpredictable",
-        action="store_true",
-        help="leave out targets predicted no better than by their mean",
-    )
+    unpredictable = parser.add_mutually_exclusive_group()
+    for action, meaning in (("drop", "leave out"), ("keep", "for a trial, keep")):
+        unpredictable.add_argument(
+            f"--{action}-unpredictable",
+            dest="unpredictable",
+            action="store_const",
+            const=action,
+            help=f"{meaning} targets that are predicted no better than by their mean",
+        )
 
 
 def run(args: argparse.Namespace) -> int:
+    from milkwatch.cluster import on_cluster
     from milkwatch.columns import key
     from milkwatch.commands.progress import progress_bar
-    from milkwatch.reading import read_spectra
     from milkwatch.recipe import Recipe, read_recipe, with_options
+    from milkwatch.screening import Screening
     from milkwatch.training import train
     from milkwatch_edge.model import Model
 
@@ -57,13 +55,14 @@ def run(args: argparse.Namespace) -> int:
         read_recipe(args.recipe) if args.recipe else Recipe(),
         {
             "seed": args.seed,
-            "unpredictable": "drop" if args.drop_unpredictable else None,
-            "screening": {"spectra": False, "references": False} if args.no_screening else None,
+            "unpredictable": args.unpredictable,
             "monitor": {"kind": args.monitor, "confidence": args.confidence},
         },
     )
-    spectra = read_spectra(args.spectra)
-    with progress_bar() as progress:
+    if args.no_screening:
+        recipe = recipe.model_copy(update={"screening": Screening(spectra=False, references=False)})
+    spectra = spectra_of(args)
+    with on_cluster(args.dask), progress_bar() as progress:
         content = train(
             spectra, args.target, name=args.out.stem, recipe=recipe, group=args.group, progress=progress
         )

@@ -2,8 +2,8 @@
 
 from milkwatch.search.evidence import Evidence
 from milkwatch.search.fixed import Fixed
-from milkwatch.search.grid import Grid
+from milkwatch.search.stages import Stages
 
-__all__ = ["AnySearch", "Evidence", "Fixed", "Grid"]
+__all__ = ["AnySearch", "Evidence", "Fixed", "Stages"]
 
-AnySearch = Evidence | Fixed | Grid
+AnySearch = Evidence | Fixed | Stages

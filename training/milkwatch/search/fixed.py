@@ -7,7 +7,9 @@ from pydantic import Field
 
 from milkwatch.blend import Blend, Member
 from milkwatch.dataset import Dataset
-from milkwatch.search.base import RegressorSpec, Search, Section, StepSpec
+from milkwatch.search.base import Search
+from milkwatch.search.specs import RegressorSpec, StepSpec
+from milkwatch.section import Section
 from milkwatch.views import Views
 from milkwatch_edge.errors import InputError
 
