@@ -8,18 +8,37 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 from milkwatch.blend import Member, predict
+from milkwatch.calibration import calibrate
 from milkwatch.compiler import folded
+from milkwatch.dataset import Dataset
+from milkwatch.export import AGREEMENT, Labels, model_file
 from milkwatch.reading import read_spectra
 from milkwatch.recipe import Recipe
-from milkwatch.regressors import PLS, REGRESSORS, BandKernel, Ridge
+from milkwatch.regressors import PLS, REGRESSORS, SVR, BandKernel, Forest, Network, Ridge
 from milkwatch.steps import SNV, STEPS, Autoscale, Detrend, SavitzkyGolay
+from milkwatch.steps.selectors import SELECTORS
 from milkwatch.training import dataset
 from milkwatch.views import Views
 from milkwatch_edge.axis import runs
-from milkwatch_edge.model import open_session
+from milkwatch_edge.model import Model, open_session
 from tests.rig.milk import milk
 
 PARTS = {**STEPS, **REGRESSORS}
+# Searches and ensembles are cut short: their size is not what the contract is about.
+BRIEF = {
+    "annealing": {"iterations": 2},
+    "bipls": {"intervals": 4},
+    "boosting": {"trees": 20},
+    "forest": {"trees": 10},
+    "forest_importance": {"trees": 3, "permutations": 1},
+    "genetic": {"bins": 30, "generations": 2, "population": 8},
+    "network": {"hidden": 2, "decay": 1.0},
+    "sipls": {"intervals": 5},
+}
+
+
+def made(name):
+    return PARTS[name](**BRIEF.get(name, {}))
 
 
 @pytest.fixture(scope="module", params=["simulated", "real"])
@@ -56,7 +75,7 @@ def assert_onnx_agrees(blends, data):
 
 @pytest.mark.parametrize("name", PARTS)
 def test_a_part_passes_scikit_learns_checks(name):
-    results = check_estimator(PARTS[name](), on_fail=None, on_skip=None)
+    results = check_estimator(made(name), on_fail=None, on_skip=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 
 
@@ -64,7 +83,7 @@ def test_a_part_passes_scikit_learns_checks(name):
 def test_a_part_leaves_its_input_alone_and_treats_rows_independently(name, data):
     frozen = replace(data, x=data.x.copy(), y=data.y.copy())
     frozen.x.flags.writeable = frozen.y.flags.writeable = False
-    part = PARTS[name]().fitted(frozen)
+    part = made(name).fitted(frozen)
     together = part.apply(frozen.x)
     alone = np.concatenate([part.apply(row[None]) for row in frozen.x])
     assert np.isfinite(together).all()
@@ -74,12 +93,47 @@ def test_a_part_leaves_its_input_alone_and_treats_rows_independently(name, data)
 @pytest.mark.parametrize("name", STEPS)
 @pytest.mark.parametrize("after", [(), (SNV(),)], ids=["folded", "in the trunk"])
 def test_a_step_is_the_same_in_numpy_and_onnx(name, after, data):
-    assert_onnx_agrees([(member(data, (STEPS[name](), *after), PLS(5)),)], data)
+    assert_onnx_agrees([(member(data, (made(name), *after), PLS(5)),)], data)
 
 
 @pytest.mark.parametrize("name", REGRESSORS)
 def test_a_regressor_is_the_same_in_numpy_and_onnx(name, data):
-    assert_onnx_agrees([(member(data, (SavitzkyGolay(7, 2, 1), Autoscale()), REGRESSORS[name]()),)], data)
+    assert_onnx_agrees([(member(data, (SavitzkyGolay(7, 2, 1), Autoscale()), made(name)),)], data)
+
+
+@pytest.mark.parametrize(
+    "regressor", [SVR("linear"), SVR("poly"), SVR(gamma=1e5), SVR(epsilon=100), Forest(3, 1)], ids=str
+)
+def test_a_regressors_other_forms_are_the_same_in_numpy_and_onnx(regressor, data):
+    assert_onnx_agrees([(member(data, (SNV(), SavitzkyGolay(7, 2, 2)), regressor),)], data)
+
+
+@pytest.mark.parametrize("name", PARTS)
+@pytest.mark.parametrize("data", ["real"], indirect=True)
+def test_a_part_trains_to_a_model_file_with_a_monitor_and_intervals(name, data):
+    pipeline = {"steps": [made(name)], "regressor": PLS(5)} if name in STEPS else {"regressor": made(name)}
+    recipe = Recipe(folds=2, unpredictable="keep", search={"name": "fixed", "pipelines": [pipeline]})
+    calibration, unseen = calibrate(data.take(np.arange(45)), recipe), data.x[45:]
+    got = Model(model_file(calibration, Labels(name))).run(unseen)
+    expected = calibration.outputs(unseen, predict)
+    for output in ("values", "low", "high"):
+        np.testing.assert_allclose(got[output], expected[output], rtol=0, atol=AGREEMENT * data.y.std())
+    for output in ("t2", "q"):
+        np.testing.assert_allclose(got[output], expected[output], rtol=AGREEMENT)
+    assert ((got["low"] < got["values"]) & (got["values"] < got["high"])).all()
+
+
+@pytest.mark.parametrize("regressor", [SVR(), SVR("poly"), Forest(3), Network(2, 1.0)], ids=str)
+def test_a_curved_regressor_on_every_channel_puts_no_square_matrix_in_the_file(regressor):
+    rng, channels = np.random.default_rng(0), 1500
+    data = Dataset.of(rng.normal(size=(20, channels)), rng.normal(size=20))
+    blends = [(member(data, (Detrend(), SavitzkyGolay(7, 2, 1), Autoscale()), regressor),)]
+    assert compiled(blends, data).ByteSize() < 8 * channels**2 / 20
+    assert_onnx_agrees(blends, data)
+
+
+def test_every_selector_is_a_registered_step():
+    assert set(SELECTORS) <= set(STEPS.values())
 
 
 @pytest.mark.parametrize("name", PARTS)

@@ -8,9 +8,11 @@ from milkwatch.folds import folds
 from milkwatch.part import Positive, parameters
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.standard import Fraction, Standard, capped, seed
+from milkwatch_edge.axis import Floats
 
 SWEEPS = 2000  # of coordinate descent over the channels
 KNOTS = 500  # of the lasso's path
+GRAM_CHANNELS = 1500
 FOLDS = 5
 
 
@@ -28,15 +30,37 @@ class ElasticNet(Regressor):
     def learn(self, data: Dataset) -> None:
         standard = Standard.of(data)
         z, y = standard.z, standard.y
+        alpha = self.alpha * (np.abs(y @ z).max() / len(y) or 1)
         model = linear_model.ElasticNet(
-            self.alpha * (np.abs(y @ z).max() / len(y) or 1),
+            alpha,
             l1_ratio=self.l1_ratio,
             precompute=z.shape[1] <= len(z),
             max_iter=SWEEPS,
+            tol=1e-6,
+            warm_start=True,
             selection="random",  # in their own order, neighbouring channels undo each other's updates
             random_state=seed(data),
         )
-        self.projection_ = standard.line(capped(model, z, y).coef_, model.intercept_)
+        with capped():
+            model.coef_ = _start(z, y, alpha * self.l1_ratio, alpha * (1 - self.l1_ratio))
+            model.fit(z, y)
+        self.projection_ = standard.line(model.coef_, model.intercept_)
+
+
+def _start(z: Floats, y: Floats, l1: float, l2: float) -> Floats:
+    """Coefficients at or near the elastic net's. From zero, coordinate descent crawls on channels this alike.
+
+    The elastic net is a lasso with a ridge on its Gram matrix, which least-angle regression solves exactly.
+    """
+    (n, p), coefficients = z.shape, np.empty(z.shape[1])
+    if p <= GRAM_CHANNELS:
+        gram = z.T @ z + n * l2 * np.eye(p)
+        coefficients[:] = linear_model.lars_path_gram(
+            y @ z, gram, n_samples=n, alpha_min=l1, method="lasso", max_iter=4 * KNOTS, return_path=False
+        )[2]
+    else:
+        coefficients[:] = linear_model.Ridge(n * (l1 + l2), solver="svd").fit(z, y).coef_
+    return coefficients
 
 
 @parameters
@@ -48,5 +72,9 @@ class LassoLars(Regressor):
     def learn(self, data: Dataset) -> None:
         standard = Standard.of(data)
         splits = [(np.flatnonzero(~held), np.flatnonzero(held)) for held in folds(data, FOLDS, data.seed)]
-        model = capped(linear_model.LassoLarsCV(cv=splits, max_iter=KNOTS), standard.z, standard.y)
-        self.projection_ = standard.line(model.coef_, model.intercept_)
+        coefficients = np.zeros(data.x.shape[1])
+        if np.ptp(data.y) and np.ptp(data.x, axis=0).any():  # or else there is no path to choose from
+            with capped():
+                model = linear_model.LassoLarsCV(cv=splits, max_iter=KNOTS)
+                coefficients = model.fit(standard.z, standard.y).coef_
+        self.projection_ = standard.line(coefficients, 0)

@@ -38,7 +38,8 @@ class Network(Regressor):
             tol=1e-6,
             random_state=seed(data),
         )
-        capped(model, standard.z, standard.y)
+        with capped():
+            model.fit(standard.z, standard.y)
         (inner, outer), (biases, intercept) = model.coefs_, model.intercepts_
         # logistic(a) = (1 + tanh(a / 2)) / 2, which cannot overflow.
         self.projection_ = standard.scaling.then(Affine.dense(inner / 2, biases / 2))

@@ -1,11 +1,11 @@
 """Fitting scikit-learn's regressors on data without units, so that one range of parameters suits any table."""
 
 import warnings
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import Field
 from sklearn.exceptions import ConvergenceWarning
 
@@ -50,7 +50,6 @@ def seed(data: Dataset) -> int:
     return data.seed % 2**32
 
 
-def capped(estimator: Any, x: ArrayLike, y: Floats) -> Any:
-    """Fit a solver whose iterations are limited. Where it stops short, validation judges the model that it reached."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return estimator.fit(x, y)
+def capped() -> AbstractContextManager[object]:
+    """For a solver whose iterations are limited. Where it stops short, validation judges the model that it reached."""
+    return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)

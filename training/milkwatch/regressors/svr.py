@@ -14,7 +14,7 @@ from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.kernels import Kernels
 from milkwatch.regressors.standard import NotNegative, Standard, capped
 
-UPDATES = 500  # of the solver, for each row
+UPDATES = 1000  # of the solver, for each row
 
 
 @parameters
@@ -49,7 +49,8 @@ class SVR(Regressor):
             max_iter=UPDATES * len(z),
         )
         # A rotation onto the rows' own span keeps every kernel, and spares the solver most of the channels.
-        capped(model, qr(z.T, mode="r")[0][: len(z)].T if z.shape[1] > 2 * len(z) else z, standard.y)
+        with capped():
+            model.fit(qr(z.T, mode="r")[0][: len(z)].T if z.shape[1] > 2 * len(z) else z, standard.y)
         centres, heights, intercept = z[model.support_], model.dual_coef_[0], model.intercept_[0]
         self.kernels_: Kernels | None = None
         if self.kernel == "linear" or not len(centres):
