@@ -21,6 +21,7 @@ from milkwatch_edge.errors import InputError
 Space = Callable[[Draw], tuple[Chain, Regressor]]
 LARGEST_GRID = 100_000
 POOL = 2000  # the distinct pipelines among which expected improvement chooses
+WEIGHED = 600  # how many of them it looks at for each trial
 PATIENCE = 20  # trials after which a space with nothing but hopeless ones is left
 
 
@@ -79,9 +80,8 @@ class GaussianProcess(Section):
     guided: Natural = 200
 
     def explore(self, space: Space, score: Scorer, seed: int) -> None:
-        pipelines, points = _pool(
-            space, max(POOL, 2 * (self.initial + self.guided)), np.random.default_rng(seed)
-        )
+        rng = np.random.default_rng(seed)
+        pipelines, points = _pool(space, max(POOL, 2 * (self.initial + self.guided)), rng)
         tried, errors, process = list[int](), list[float](), None
         while len(tried) < min(self.initial + self.guided, len(pipelines)) and not _is_hopeless(
             errors, score
@@ -90,7 +90,7 @@ class GaussianProcess(Section):
             if len(tried) >= self.initial:
                 ranks = ndtri((np.argsort(np.argsort(errors)) + 0.5) / len(errors))
                 process = _process(points[tried], ranks, process, retune=len(tried) % 25 == 0)
-                rest = np.setdiff1d(np.arange(len(points)), tried)
+                rest = rng.permutation(np.setdiff1d(np.arange(len(points)), tried))[:WEIGHED]
                 mean, sd = process.predict(points[rest], return_std=True)
                 z = (ranks.min() - mean) / sd
                 choice = int(rest[np.argmax(sd * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))])
