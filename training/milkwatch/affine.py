@@ -55,6 +55,8 @@ class Affine:
     @classmethod
     def residual(cls, basis: Floats) -> Self:
         """What is left of x after a least-squares fit of the columns of `basis` [p, r]."""
+        if basis.shape[1] >= len(basis) == np.linalg.matrix_rank(basis):
+            return cls.scaling(np.zeros(len(basis)))  # exactly, or a model would be fitted to rounding errors
         return cls.subtracting(basis, np.linalg.pinv(basis).astype(float))
 
     def times(self, matrix: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """Arithmetic written once for two kinds of array: NumPy's in training, and ndonnx's when it is traced into a graph."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -66,26 +67,28 @@ def solved(matrices: Array, vector: Floats) -> Array:
 
 
 def repeated(advance: Callable[..., tuple[Array, ...]], state: tuple[Array, ...], most: int) -> list[Array]:
-    """The state after `go_on, *state = advance(*state)`, `most` times or until `go_on` is false.
+    """The state after `go_on, *state = advance(count, *state)` for count 0, 1... until `most` or not `go_on`.
 
     A graph holds `advance` once, in a Loop.
     """
     if isinstance(state[0], np.ndarray):
         reached = list(state)
-        for _ in range(most):
-            go_on, *reached = advance(*reached)
+        for count in range(most):
+            go_on, *reached = advance(count, *reached)
             if not go_on:
                 break
         return reached
     xp, op = namespace(state[0]), operators()
 
-    def body(_count: Any, _go_on: Any, *carried: Any) -> list[Any]:
-        go_on, *reached = (array.unwrap_spox() for array in advance(*map(xp.asarray, carried)))
+    def body(count: Any, _go_on: Any, *carried: Any) -> list[Any]:
+        go_on, *reached = (array.unwrap_spox() for array in advance(*map(xp.asarray, (count, *carried))))
         return [op.reshape(go_on, op.const([1])), *reached]
 
     initial = [array.unwrap_spox() for array in state]
-    final = op.loop(op.const([most]), op.const([True]), initial, body=body)
-    return [  # a Loop forgets the shapes of what it carries
+    with warnings.catch_warnings():  # a Loop forgets the shapes of what it carries, which are restored below
+        warnings.filterwarnings("ignore", "Output type .*Loop was not concrete")
+        final = op.loop(op.const([most]), op.const([True]), initial, body=body)
+    return [
         xp.asarray(op.reshape(var, op.const([-1, *array.shape[1:]])))
         for var, array in zip(final, state, strict=True)
     ]

@@ -8,6 +8,7 @@ from milkwatch.steps.ranges import DropOpaque, Ranges
 from milkwatch.steps.reduction import ICA, LLE, PCA, KernelPCA
 from milkwatch.steps.scaling import Autoscale, Centre, GlobalScale, MinMaxScale, RobustScale
 from milkwatch.steps.scatter import EMSC, LSNV, MSC, RNV, SNV, Absorbance, Normalise
+from milkwatch.steps.selectors import SELECTORS
 
 __all__ = [
     "ALS", "EMSC", "ICA", "LLE", "LSNV", "MSC", "PCA", "RNV", "SNV", "STEPS", "Absorbance", "AffineStep",
@@ -22,6 +23,6 @@ STEPS: dict[str, type[Step]] = {
         *(ALS, Bin, Detrend, Difference, SavitzkyGolay),
         *(Autoscale, Centre, GlobalScale, MinMaxScale, Power, Quantile, RobustScale),
         *(ICA, KernelPCA, LLE, PCA),
-        *(DropOpaque, Ranges),
+        *(DropOpaque, Ranges, *SELECTORS),
     )
 }

@@ -68,5 +68,5 @@ class AffineStep(Step):
 
 
 def divided(x: Array, size: Array) -> Array:
-    """x / size, for a size that is zero only where x is."""
+    """x / size, for a size that is zero only where x is. (onnxruntime would optimise `size + TINY` away.)"""
     return x / namespace(x).maximum(size, TINY)

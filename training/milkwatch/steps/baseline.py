@@ -13,7 +13,7 @@ from milkwatch.steps.filters import neighbours
 from milkwatch.steps.whittaker import Whittaker
 from milkwatch_edge.errors import InputError
 
-STIFFEST = 1e13  # smoothness over the smaller weight: beyond this, float64 loses the weights
+STIFFEST = 1e12  # smoothness over the smaller weight: beyond this, float64 loses the weights
 
 
 @parameters
@@ -42,10 +42,12 @@ class ALS(Step):
     def apply(self, x: Array) -> Array:
         xp = namespace(x)
 
-        def refit(baseline: Array, weights: Array) -> tuple[Array, Array, Array]:
+        def refit(count: Array, baseline: Array, weights: Array, previous: Array) -> tuple[Array, ...]:
             baseline = self.smoother_.improved(baseline, x, weights)
-            following = xp.where(x > baseline, xp.asarray(self.asymmetry), xp.asarray(1 - self.asymmetry))
-            return xp.sum(xp.abs(following - weights)) > 0, baseline, following
+            sides = xp.where(x > baseline, xp.asarray(self.asymmetry), xp.asarray(1 - self.asymmetry))
+            following = xp.where(count < self.iterations - 1, sides, weights)
+            return xp.sum(xp.abs(weights - previous)) > 0, baseline, following, weights
 
+        # The last weights are fitted twice, which removes the solver's error.
         zeros = x * 0.0
-        return x - repeated(refit, (zeros, zeros + 1.0), self.iterations)[0]
+        return x - repeated(refit, (zeros, zeros + 1.0, zeros), self.iterations + 1)[0]

@@ -110,16 +110,17 @@ def _likeliest(t: Floats, middle: Floats, span: Floats) -> Floats:
     """Each channel's power of greatest normal likelihood, by Newton's method within a shrinking bracket.
 
     It works on the bend, (power - 1) span, in which the misfit is convex and has one scale for all channels.
+    `middle` and `span` are the channels' means and ranges.
     """
 
     def misfit(bend: Floats) -> Floats:
         powers = 1 + bend / span
         curves = _Curves.of(powers, middle, span)
-        value: Floats = np.log(curves(t).var(axis=0)) / 2 + curves.shift - (powers - 1) * mean
+        value: Floats = np.log(curves(t).var(axis=0)) / 2 + curves.shift - (powers - 1) * middle
         return value
 
     found, active, nudge = np.zeros(len(span)), np.arange(len(span)), 0.01
-    spans, mean, low, high = span, t.mean(axis=0), found - BEND / 2, found + BEND / 2
+    spans, low, high = span, found - BEND / 2, found + BEND / 2
     for _ in range(40):
         bend = found[active]
         before, here, after = (misfit(bend + side) for side in (-nudge, 0, nudge))
@@ -129,9 +130,8 @@ def _likeliest(t: Floats, middle: Floats, span: Floats) -> Floats:
         moving = np.abs(found[active] - bend) > 1e-3
         if not moving.any():
             break
-        t, middle, span, mean, low, high, active = (
-            array[..., moving] for array in (t, middle, span, mean, low, high, active)
-        )
+        t, middle, span, low, high = (array[..., moving] for array in (t, middle, span, low, high))
+        active = active[moving]
     return 1 + found / spans
 
 

@@ -129,7 +129,7 @@ class Detrend(AffineStep):
 
 @parameters
 class Bin(AffineStep):
-    """Average each `width` neighbouring channels into one. Where a run does not divide evenly, some bins are narrower."""
+    """Average each `width` neighbouring channels into one. Some bins are narrower if a run does not divide."""
 
     name = "bin"
     stateless = True

@@ -3,14 +3,11 @@
 Each gives as many components as are asked for or as the data allow, and one of zeros if the spectra do not vary.
 """
 
-import warnings
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 from scipy.linalg import eigh
-from sklearn.decomposition import fastica
-from sklearn.exceptions import ConvergenceWarning
 
 from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace, part, product, solved, taken
@@ -33,6 +30,13 @@ def _oriented(directions: Floats) -> Floats:
         return np.zeros((len(directions), 1))
     signs: Floats = np.sign(np.take_along_axis(directions, np.abs(directions).argmax(axis=0)[None], axis=0))
     return directions * signs
+
+
+def _orthogonal(matrix: Floats) -> Floats:
+    """The nearest orthogonal matrix."""
+    left, _, right = np.linalg.svd(matrix)
+    nearest: Floats = left @ right
+    return nearest
 
 
 def _numbered(directions: Floats) -> Floats:
@@ -82,10 +86,14 @@ class ICA(Projection):
         if whitening.shape[1] < 2:
             return whitening
         whitening = _oriented(whitening)
-        with warnings.catch_warnings():  # normal components have no best rotation, and any rotation serves
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            rotation: Floats = fastica(principal.centred @ whitening, whiten=False, random_state=data.seed)[1]
-        return whitening @ rotation.T
+        white = principal.centred @ whitening
+        rotation = _orthogonal(np.random.default_rng(data.seed).standard_normal((white.shape[1],) * 2))
+        for _ in range(200):  # normal components never settle, and any rotation of them serves
+            contrast, previous = np.tanh(white @ rotation), rotation
+            rotation = _orthogonal(white.T @ contrast - rotation * (1 - contrast * contrast).sum(axis=0))
+            if np.abs((rotation * previous).sum(axis=0)).min() > 1 - 1e-4:
+                break
+        return whitening @ rotation
 
 
 class _Distances:

@@ -8,7 +8,7 @@ from pydantic import Field
 from milkwatch.arrays import Array, namespace, part, product
 from milkwatch.dataset import Dataset
 from milkwatch.part import Natural, parameters
-from milkwatch.steps.base import TINY, Step, divided
+from milkwatch.steps.base import Step, divided
 from milkwatch.steps.filters import neighbours, polynomials, segments
 from milkwatch_edge.axis import Floats
 
@@ -116,7 +116,7 @@ class Normalise(Step):
 
 
 class Multiplicative(Step):
-    """Fits each spectrum as a multiple of a reference plus a polynomial, subtracts that, and divides by the multiple."""
+    """Fits a spectrum as a trend plus a multiple of a reference, subtracts the trend and divides by the multiple."""
 
     def model(self, reference: Floats, trends: Floats) -> None:
         self.fit_ = np.linalg.pinv(np.column_stack([reference, trends])).T.astype(float)
@@ -125,7 +125,7 @@ class Multiplicative(Step):
     def apply(self, x: Array) -> Array:
         terms = product(x, self.fit_)
         multiple = part(terms, 0, 1)
-        return (x - product(terms, self.trends_)) * (multiple / (multiple * multiple + TINY))
+        return (x - product(terms, self.trends_)) * divided(multiple, multiple * multiple)
 
 
 @parameters

@@ -6,7 +6,6 @@ reduction, in a few batched operations for each halving of the spectrum.
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,8 @@ from milkwatch.arrays import Array, namespace, operators, padded, part
 from milkwatch.dataset import Mask
 from milkwatch.steps.base import TINY
 from milkwatch_edge.axis import Floats
+
+_HALVES = [2, 3, 0, 1, 6], [0, 1, 4, 5, 6]  # where the columns of two links lie in their merged equations
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class Whittaker:
         right = weights * (x - z) - self._curvature(self._curvature(z) * stiffness)
         if isinstance(x, np.ndarray):
             return z + self._by_lapack(weights, right)
-        return z + xp.asarray(self._by_reduction(weights.unwrap_spox(), right.unwrap_spox()))
+        return z + xp.asarray(_Reduction(self).solve(weights.unwrap_spox(), right.unwrap_spox()))
 
     def _curvature(self, z: Array) -> Array:
         """Differences of differences, which lose no digits of a smooth z."""
@@ -55,83 +56,91 @@ class Whittaker:
         )
         return np.asarray(solution).reshape(right.shape)
 
-    def _by_reduction(self, weights: Any, right: Any) -> Any:
-        """The same in ONNX operators.
 
-        The channels are taken in pairs. A link holds the terms that join one pair to the next, as four equations
-        [4, 5] whose last column is the right side. Two links merge into one by eliminating the pair they share,
-        until one link spans the spectrum. Its ends are pairs of zeros outside the spectrum, and from those the
-        eliminated pairs are recovered in reverse.
-        """
-        op, p = operators(), len(self.bends)
-        count = (p + 1) // 2 + 1
+class _Reduction:
+    """The same solution in ONNX operators.
 
-        @cache
-        def integers(*values: int) -> Any:
-            return op.const(values)
+    The channels are taken in pairs. A link holds the terms that join one pair to the next, as four equations
+    [4, 5] whose last column is the right side. Two links merge into one by eliminating the pair they share, until
+    one link spans the spectrum. Its ends are zeros outside the spectrum, from which the eliminated pairs are
+    recovered in reverse. The links of all rows lie along the last axis, where onnxruntime is fastest.
+    """
 
-        def shaped(var: Any, *shape: int) -> Any:
-            return op.reshape(var, integers(-1, *shape))
-
-        def cut(var: Any, start: int, stop: int) -> Any:
-            return op.slice(var, integers(start), integers(stop), integers(1))
-
-        def extended(var: Any, zeros: int) -> Any:
-            return op.pad(var, integers(0, 0, 0, zeros))
-
-        own, bending, merging, splitting, tiny = map(
-            op.const, (_OWN, self.smoothness * _BENDING, _MERGING, _SPLITTING, np.array(TINY))
+    def __init__(self, smoother: Whittaker) -> None:
+        self.op, self.smoother = operators(), smoother
+        self.integers = cache(lambda *values: self.op.const(values))
+        self.tiny, self.merging, self.splitting = map(
+            self.op.const, (np.array(TINY), _merging(), _splitting())
         )
-        pairs = [shaped(extended(var, 2 * count - p), count, 2) for var in (weights, right)]
-        bends = op.cast(op.const(np.pad(self.bends, (1, 2 * count - p - 1)).reshape(count, 2)), to=np.float64)
-        links, eliminated = op.add(op.matmul(op.concat(pairs, axis=2), own), op.matmul(bends, bending)), []
+
+    def solve(self, weights: Any, right: Any) -> Any:
+        op, p = self.op, len(self.smoother.bends)
+        total = count = (p + 1) // 2 + 1
+        links, levels = self._links(weights, right, count), []
         while count > 1:
             if count % 2:
-                links = extended(shaped(links, 20 * count), 20)
-            merged = op.matmul(shaped(links, 40), merging)
-            first, second, adjugate, row, column, outer = (
-                shaped(cut(merged, *place), *shape) for place, shape in _BLOCKS
-            )
-            determinant = op.add(op.matmul(first, second), tiny)  # a pair of padding has no equations
-            shared = op.div(op.matmul(adjugate, row), determinant)
-            links = op.sub(outer, op.matmul(column, shared))
-            eliminated.append((count, shared))
+                links = self._extended(links, count, 1)
+            halves = self._shaped(op.transpose(self._shaped(links, -1, 2)), 40, -1)
+            links, first = self._eliminated(self._shaped(op.matmul(self.merging, halves), 6, 7, -1))
+            links, second = self._eliminated(links)
+            levels.append((count, second, first))
             count = (count + 1) // 2
-        ends = op.tile(op.const([0, 0, 0, 0, -1], np.float64), op.shape(weights, end=1))
-        for count, shared in reversed(eliminated):
-            ends = shaped(ends, 5, 1)
-            ends = op.matmul(shaped(op.concat([ends, op.matmul(shared, ends)], axis=1), 7), splitting)
-            if count % 2:
-                ends = cut(shaped(ends, 5 * (count + 1)), 0, 5 * count)
-        return cut(shaped(cut(shaped(ends, 5), 2, 4), 2 * count), 0, p)
+        ends = op.mul(op.const(-np.eye(5)[:, 4:]), op.expand(op.const(np.ones(1)), op.shape(weights, end=1)))
+        for count, *rows in reversed(levels):
+            for row in rows:
+                unknown = op.neg(op.reduce_sum(op.mul(row, ends), self.integers(1), keepdims=0))
+                ends = op.concat([unknown, ends], axis=0)
+            ends = op.transpose(self._shaped(op.matmul(self.splitting, ends), 2, -1))
+            ends = self._shaped(self._cut(ends, count + 1, count) if count % 2 else ends, 5, -1)
+        return self._cut(op.transpose(op.gather(ends, self.integers(2, 3))), 2 * total, p)
+
+    def _links(self, weights: Any, right: Any, count: int) -> Any:
+        """[20, N, count]. A link has its second pair's weights and right sides, and the two bends in its middle."""
+        op, p = self.op, len(self.smoother.bends)
+        own, bending = np.zeros((4, 5, 4)), np.zeros((4, 5, 2))
+        own[[2, 3, 2, 3], [2, 3, 4, 4], [0, 1, 2, 3]] = 1
+        bending[:3, :3, 0] = bending[1:, 1:4, 1] = self.smoother.smoothness * np.outer([1, -2, 1], [1, -2, 1])
+        bends = np.pad(self.smoother.bends, (1, 2 * count - p - 1)).reshape(count, 2).T
+        stiffness = op.matmul(op.const(bending.reshape(20, 1, 2)), op.cast(op.const(bends), to=np.float64))
+        pairs = [
+            op.transpose(self._shaped(self._extended(v, p, 2 * count - p), -1, 2)) for v in (weights, right)
+        ]
+        links = op.matmul(op.const(own.reshape(20, 4)), op.concat(pairs, axis=0))
+        return op.add(self._shaped(links, 20, -1, count), stiffness)
+
+    def _eliminated(self, system: Any) -> tuple[Any, Any]:
+        """The equations without their first unknown, and the row that gives it from the others.
+
+        One unknown at a time: the inverse of a pair's 2 x 2 block loses every digit on a short, stiff run.
+        """
+        op, head, rest = self.op, (0, 1), (1, 7)
+
+        def block(rows: tuple[int, int], columns: tuple[int, int]) -> Any:
+            return op.slice(system, self.integers(rows[0], columns[0]), self.integers(rows[1], columns[1]))
+
+        row = op.div(block(head, rest), op.max([block(head, head), self.tiny]))  # padding has no equation
+        return op.sub(block(rest, rest), op.mul(block(rest, head), row)), row
+
+    def _shaped(self, var: Any, *shape: int) -> Any:
+        return self.op.reshape(var, self.integers(*shape))
+
+    def _extended(self, var: Any, width: int, zeros: int) -> Any:
+        return self.op.pad(self._shaped(var, -1, width), self.integers(0, 0, 0, zeros))
+
+    def _cut(self, var: Any, width: int, kept: int) -> Any:
+        return self.op.slice(
+            self._shaped(var, -1, width), self.integers(0), self.integers(kept), self.integers(1)
+        )
 
 
-def _link_terms() -> tuple[Floats, Floats]:
-    """What a flattened link gets from its second pair's weights and right sides, and from its two bends."""
-    own, bending = np.zeros((4, 4, 5)), np.zeros((2, 4, 5))
-    own[[0, 1, 2, 3], [2, 3, 2, 3], [2, 3, 4, 4]] = 1
-    bending[0, :3, :3] = bending[1, 1:, 1:4] = np.outer([1, -2, 1], [1, -2, 1])
-    return own.reshape(4, 20), bending.reshape(2, 20)
+def _merging() -> Floats:
+    """[42, 40]: from two links to their six equations [6, 7], with the shared pair first."""
+    links, system = np.eye(40).reshape(2, 4, 5, 40), np.zeros((6, 7, 40))
+    for link, unknowns in zip(links, _HALVES, strict=True):
+        system[np.ix_(unknowns[:4], unknowns)] += link
+    return system.reshape(42, 40)
 
 
-def _merging() -> tuple[Floats, list[tuple[tuple[int, int], tuple[int, ...]]]]:
-    """The matrix from two flattened links to blocks of their six equations, and each block's place and shape.
-
-    The blocks are two factors of the pivot's determinant, its adjugate, its row, its column, and the rest.
-    """
-    links, system = np.eye(40).reshape(40, 2, 4, 5), np.zeros((40, 6, 7))
-    system[:, :4, [0, 1, 2, 3, 6]] += links[:, 0]
-    system[:, 2:, 2:] += links[:, 1]
-    kept, shared, outer = [0, 1, 4, 5, 6], system[:, 2:4], system[:, [0, 1, 4, 5]]
-    pivot = shared[:, :, 2:4]
-    adjugate = pivot[:, ::-1, ::-1].swapaxes(1, 2) * [[1, -1], [-1, 1]]
-    blocks = adjugate[:, :1], pivot[:, :, :1], adjugate, shared[..., kept], outer[..., 2:4], outer[..., kept]
-    places = pairwise(accumulate((block[0].size for block in blocks), initial=0))
-    shapes = (block.shape[1:] for block in blocks)
-    return np.hstack([block.reshape(40, -1) for block in blocks]), list(zip(places, shapes, strict=True))
-
-
-_OWN, _BENDING = _link_terms()
-_MERGING, _BLOCKS = _merging()
-# From a link's four ends, -1, and minus its shared pair, to the four ends and -1 of each of its halves: [7, 10].
-_SPLITTING = np.diag([1.0, 1, 1, 1, 1, -1, -1])[:, [0, 1, 5, 6, 4, 5, 6, 2, 3, 4]]
+def _splitting() -> Floats:
+    """[10, 7]: from those equations' six unknowns and -1 to each link's four and -1."""
+    return np.eye(7).take(np.ravel(_HALVES), axis=0)
