@@ -55,6 +55,25 @@ class Target(Record):
     method: str = ""
 
 
+class Classes(Record):
+    """A class output. `labels` name the columns of `probabilities`, and both axes of `confusion`.
+
+    `confusion` counts held-out rows by true class, then by likeliest class; `unknown` is the share of those rows that
+    would be called unknown. That is a spectrum whose likeliest class is under `threshold`, or whose `novelty` is over 1.
+    """
+
+    name: Name
+    labels: tuple[Name, ...] = Field(min_length=2)
+    threshold: float
+    calibrated: bool
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    confusion: tuple[tuple[int, ...], ...]
+    unknown: float
+    method: str = ""
+
+
 class Limits(Record):
     """The monitor's limits, each passed by `confidence` of good new spectra.
 
@@ -87,6 +106,7 @@ class Training(Record):
     folds: str
     simulated: bool = False
     screened: tuple[Screened, ...] = ()
+    fingerprints: str = ""  # a short hash of each spectrum, separated by spaces
 
 
 class Probe(Record):
@@ -101,6 +121,7 @@ class Card(Record):
     name: Name
     axis: Axis
     targets: tuple[Target, ...]
+    classes: Classes | None = None
     limits: Limits
     training: Training
     recipe: dict[str, JsonValue]

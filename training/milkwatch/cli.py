@@ -14,6 +14,8 @@ COMMANDS = {
     "train": "calibrate on spectra and reference values, and write a model file",
     "compare": "run several recipes on the same folds, and test their differences",
     "predict": "print a model's values and verdict for each spectrum, as CSV",
+    "validate": "score a model against reference values that it has not seen",
+    "transfer": "move a model to another instrument, from samples measured on both",
     "inspect": "show what a model file says about itself",
     "replay": "publish a table's spectra to a broker, as an instrument would",
 }

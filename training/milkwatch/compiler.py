@@ -20,7 +20,7 @@ from milkwatch_edge.model import INPUT
 
 def graph(calibration: Calibration) -> onnx.ModelProto:
     x = ndx.argument(shape=("N", len(calibration.data.axis)), dtype=ndx.float64)
-    outputs = calibration.outputs(x, folded(calibration.blends, x))
+    outputs = calibration.outputs(x, folded)
     return ndx.build({INPUT: x}, outputs)
 
 

@@ -13,6 +13,7 @@ from milkwatch.blend import summary
 from milkwatch.calibration import Calibration
 from milkwatch.columns import key
 from milkwatch.compiler import graph
+from milkwatch.fingerprints import fingerprints
 from milkwatch.validation import errors
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.card import (
@@ -109,6 +110,7 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
             samples=len(np.unique(data.samples)),
             folds=f"{calibration.folds} folds by {labels.held_out_by}",
             simulated=labels.simulated,
+            fingerprints=" ".join(sorted(set(fingerprints(data.x)))),
             screened=tuple(
                 Screened(
                     row=e.row + 1,
