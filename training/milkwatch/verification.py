@@ -159,7 +159,8 @@ class Profile:
 class TargetResult:
     """`figures` and `tests` cover all readings with values, `good` those marked good, `unseen` those new to the model.
 
-    `verdict` is a few plain sentences, and `passed` is true when they find no fault.
+    `verdict` is a few plain sentences, and `passed` is true when they find no fault. The chart does not count there,
+    since a long one breaks a rule by chance.
     """
 
     name: str
