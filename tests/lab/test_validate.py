@@ -159,6 +159,20 @@ def test_levels_and_series_give_an_accuracy_profile(validate):
 STUDY = ["--level", "level", "--series", "day"]
 
 
+@pytest.mark.parametrize("count", [1, 8])
+def test_the_report_is_written_even_when_a_limit_is_missed(files, tmp_path, count):
+    rows = [row(4.1 + i / 100, fat=4, level="a", day=i % 2, time=f"2027-01-0{i + 1}") for i in range(count)]
+    options = [
+        "--limit",
+        "fat=0.05",
+        "--report",
+        str(tmp_path / "report.html"),
+        *(STUDY if count > 1 else []),
+    ]
+    assert main(["validate", *files(rows), *options]) == 1
+    assert "The limit of 0.05 is" in (tmp_path / "report.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
