@@ -1,0 +1,63 @@
+"""Figures over the spectral axis: spectra as measured, and after each preprocessing step."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from milkwatch.report.page import Figure, figure
+from milkwatch.steps import Step
+from milkwatch_edge.axis import Floats, Indices, runs
+from milkwatch_edge.card import Axis
+from milkwatch_edge.plot import Line, Scale
+from milkwatch_edge.verdict import refusals
+
+DRAWN = 12
+UNITS = {"nm": "nm", "um": "µm", "cm-1": "cm⁻¹"}
+
+
+def spread(rows: Indices, most: int = DRAWN) -> Indices:
+    """At most so many of the rows, evenly spaced."""
+    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
+
+
+def readable(x: Floats, rows: Indices) -> Floats:
+    """Those of the rows that a model would take."""
+    return np.delete(x[rows], list(refusals(x[rows])), axis=0)
+
+
+def spectral_scale(axis: Axis) -> Scale:
+    """Wavenumbers fall from left to right, and wavelengths rise. With no unit, the table's order stands."""
+    if axis.unit is None:
+        return Scale("Spectral axis (unit not given)", reverse=axis.values[0] > axis.values[-1], margin=0)
+    wavenumbers = axis.unit == "cm-1"
+    label = f"{'Wavenumber' if wavenumbers else 'Wavelength'} ({UNITS[axis.unit]})"
+    return Scale(label, reverse=wavenumbers, margin=0)
+
+
+def broken(positions: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """The axis and spectra [..., channels] with NaN in each gap, so that no line crosses one."""
+    gaps = [run.start for run in runs(positions)[1:]] if len(positions) > 1 else []
+    return np.insert(positions, gaps, np.nan), np.insert(x, gaps, np.nan, axis=-1)
+
+
+def _lines(positions: Floats, x: Floats, label: str = "") -> Line:
+    return Line(*broken(positions, x), label, width=0.8, opacity=0.5 if len(x) > 1 else 1)
+
+
+def raw(axis: Axis, x: Floats, others: Sequence[Line] = (), *, label: str = "", wide: bool = False) -> Figure:
+    signal = Scale((axis.signal or "signal, as measured").capitalize())
+    layers = [*others, _lines(np.array(axis.values), x, label)]
+    return figure("Raw", spectral_scale(axis), signal, layers, wide=wide, height=230 if wide else 190)
+
+
+def stages(axis: Axis, x: Floats, steps: Sequence[Step], prefix: str = "") -> Iterator[Figure]:
+    """Spectra [N, channels] after each of the fitted steps."""
+    scale = spectral_scale(axis)
+    for number, step in enumerate(steps, 1):
+        with np.errstate(all="ignore"):
+            x = step.apply(x)
+        positions = step.axis_
+        if np.array_equal(positions, np.arange(len(positions))) and 0 not in axis.values:
+            scale = Scale("Component", "whole")
+        title = f"{prefix}{number}. {step}"
+        yield figure(title, scale, Scale("Signal after this step"), [_lines(positions, x)], height=190)
