@@ -51,7 +51,7 @@ def accuracy() -> None:
     print(f"{'':32}{'RMSEP':>8}{'/ pls':>8}{'median':>8}{'/ best':>8}{'covered':>8}")
     for name, targets in COHORT.items():
         parts = split(name)
-        model = Model(train(parts.train, targets, name=name))
+        model = Model(train(parts.train, targets, name=name)[0])
         outputs = model.run(parts.test.values)
         y = np.column_stack([columns.numbers(parts.test, target) for target in targets])
         inside = np.where(np.isnan(y), np.nan, (outputs["low"] <= y) & (y <= outputs["high"]))

@@ -59,7 +59,7 @@ class Classes(Record):
     """A class output. `labels` name the columns of `probabilities`, and both axes of `confusion`.
 
     `confusion` counts held-out rows by true class, then by likeliest class; `unknown` is the share of those rows that
-    would be called unknown. That is a spectrum whose likeliest class is under `threshold`, or whose `novelty` is over 1.
+    would be called unknown: their likeliest class is under `threshold`, or their `novelty` is over 1.
     """
 
     name: Name
@@ -127,11 +127,14 @@ class Card(Record):
     recipe: dict[str, JsonValue]
     versions: dict[str, str]
     probe: Probe
+    transfer: dict[str, JsonValue] | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if len({target.name for target in self.targets}) != len(self.targets):
             raise ValueError("two targets have the same name")
+        if not (self.targets or self.classes):
+            raise ValueError("it has neither targets nor classes")
         if len(self.probe.spectrum) != len(self.axis.values):
             raise ValueError("the probe spectrum is not as long as the axis")
         return self

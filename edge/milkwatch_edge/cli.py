@@ -40,7 +40,7 @@ def check(path: Path) -> None:
 
     for instrument in load_plant(path).instruments:
         model, topics = instrument.model, instrument.topics
-        targets = ", ".join(target.name for target in model.card.targets)
+        targets = ", ".join(each.name for each in (*model.card.targets, model.card.classes) if each)
         print(f"{instrument.name}: {model.id}, {model.axis.size} channels, gives {targets}")
         print(f"  in:  {topics.spectrum}, {topics.spectrum_f32}\n  out: {topics.result}")
     print("ok")

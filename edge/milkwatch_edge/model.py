@@ -41,8 +41,11 @@ class Model:
         self.id = f"{self.card.name}@{hashlib.sha256(content).hexdigest()[:8]}"
         self.axis: Floats = np.array(self.card.axis.values)
         targets, bands = (len(self.card.targets),), (len(self.card.limits.bands),)
-        self._shapes = {"values": targets, "low": targets, "high": targets, "t2": (), "q": ()}
-        self._shapes |= {"q_bands": bands, "t2_bands": bands}
+        self._shapes = {"t2": (), "q": (), "q_bands": bands, "t2_bands": bands}
+        if self.card.targets:
+            self._shapes |= {"values": targets, "low": targets, "high": targets}
+        if self.card.classes:
+            self._shapes |= {"probabilities": (len(self.card.classes.labels),), "novelty": ()}
         self._run_probe()
 
     @classmethod

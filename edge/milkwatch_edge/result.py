@@ -37,6 +37,11 @@ class Result:
             "q": verdict.q,
             "q_limit": limits and limits.q,
         }
+        if classes := model.card.classes:
+            found = verdict.classification
+            message["classes"] = (
+                {classes.name: {"label": found.label, "probability": found.probability}} if found else {}
+            )
         if reading.seq is not None:
             message["seq"] = reading.seq
         if verdict.bands:

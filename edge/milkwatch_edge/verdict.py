@@ -7,13 +7,23 @@ from typing import Literal
 import numpy as np
 
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import Card
+from milkwatch_edge.card import Card, Classes
 
 Quality = Literal["good", "uncertain", "bad"]
 Band = tuple[float, float]
 
+UNKNOWN = "unknown"  # written in place of a class
 BANDS_NAMED = 3
 LARGEST = 1e30  # no instrument sends this, and its powers would overflow inside a model
+
+
+@dataclass(frozen=True, slots=True)
+class Classification:
+    """`label` is the likeliest class, or None if the spectrum is unknown. `probability` is the likeliest one's."""
+
+    label: str | None
+    probability: float
+    probabilities: Mapping[str, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +41,7 @@ class Verdict:
     q: float | None = None
     bands: tuple[Band, ...] = ()
     detail: str | None = None
+    classification: Classification | None = None
 
 
 def bad(reason: str, detail: str) -> Verdict:
@@ -54,7 +65,8 @@ def refusals(spectra: Floats) -> dict[int, Verdict]:
 def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
     """One verdict for each row of the model's outputs."""
     finite = np.all(np.isfinite(np.column_stack(list(outputs.values()))), axis=1).tolist()
-    columns = (outputs[name].tolist() for name in ("t2", "q", "values", "low", "high"))
+    none = np.empty((len(outputs["t2"]), 0))
+    columns = (outputs.get(name, none).tolist() for name in ("t2", "q", "values", "low", "high"))
     limits, names = card.limits, [target.name for target in card.targets]
     verdicts = []
     for row, (t2, q, values, lows, highs) in enumerate(zip(*columns, strict=True)):
@@ -70,6 +82,9 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
             margin = (high - low) / 2
             if not target.minimum - margin <= value <= target.maximum + margin:
                 reasons.append(f"range:{target.name}")
+        found = _classified(card.classes, outputs, row) if card.classes else None
+        if found and found.label is None:
+            reasons.append("unknown_class")
         verdicts.append(
             Verdict(
                 "uncertain" if reasons else "good",
@@ -79,9 +94,20 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
                 t2,
                 q,
                 bands,
+                classification=found,
             )
         )
     return verdicts
+
+
+def _classified(classes: Classes, outputs: Mapping[str, Floats], row: int) -> Classification:
+    shares = dict(zip(classes.labels, outputs["probabilities"][row].tolist(), strict=True))
+    label = max(shares, key=shares.__getitem__)
+    return Classification(
+        label if shares[label] >= classes.threshold and outputs["novelty"][row] <= 1 else None,
+        shares[label],
+        shares,
+    )
 
 
 def _leading_bands(bands: tuple[Band, ...], shares: Floats) -> tuple[Band, ...]:

@@ -10,7 +10,7 @@ from scipy import stats
 
 from milkwatch.calibration import calibrate
 from milkwatch.cli import main
-from milkwatch.cluster import on_cluster
+from milkwatch.parallel import on_cluster
 from milkwatch.comparison import difference
 from milkwatch.export import Labels, model_file
 from milkwatch.recipe import Recipe, read_recipe, with_options

@@ -99,7 +99,7 @@ class Recorder:
 
 
 def explored(stage, strategy, score):
-    strategy.explore(lambda draw: stage._drawn((), stage.regressors[0], draw), score, seed=0)
+    stage.model_copy(update={"strategy": strategy}).explore(score, (), stage.regressors[0], seed=0)
     return score.seen
 
 
@@ -136,18 +136,18 @@ def test_a_hopeless_pipeline_is_given_up_and_never_chosen():
     score = Scorer(DATA, KFold().splits(DATA), give_up=1.5)
     good, poor = score((), Ridge()), score((), Ridge(100.0))
     assert poor > 1.5 * good
-    assert [trial.error for trial in score.trials] == [good]
+    assert [trial.error for trial in score.finished()] == [good]
 
 
 def test_a_later_stage_builds_on_the_steps_of_the_one_before():
     stages = [{"steps": [["snv"]], "regressors": ["pls"]}, {"steps": [["bin"]], "regressors": ["ridge"]}]
-    ((member,),) = Stages(stages=stages).run(DATA)
+    (member,) = Stages(stages=stages).run(DATA)[0].blend
     assert [part.name for part in (*member.steps, member.regressor)] == ["snv", "bin", "ridge"]
 
 
 def test_a_blend_is_non_negative_and_sums_to_one():
     stage = {"steps": [["none", "snv", "autoscale"]], "regressors": ["pls", "ridge"], "blend": 50}
-    (blend,) = Stages(stages=[stage]).run(DATA)
+    blend = Stages(stages=[stage]).run(DATA)[0].blend
     assert len(blend) > 1
     assert min(member.weight for member in blend) > 0
     assert sum(member.weight for member in blend) == pytest.approx(1)

@@ -1,22 +1,26 @@
 """From a data set and a recipe to a fitted calibration: predictions, their intervals and a monitor."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from milkwatch.arrays import Array
 from milkwatch.blend import Blend, predict
+from milkwatch.classification.identification import Identification, identify
+from milkwatch.classification.search import Classification, Projector
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.folds import folds, with_duplicates_joined
 from milkwatch.intervals import Intervals
 from milkwatch.monitor import Monitor
+from milkwatch.parallel import Progress
 from milkwatch.recipe import Recipe
 from milkwatch.screening import Exclusion, without
 from milkwatch.search import Fixed
 from milkwatch.steps import Step
-from milkwatch.validation import Progress, attempts
+from milkwatch.validation import attempts
+from milkwatch.views import projected
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.verdict import LARGEST, refusals
@@ -59,16 +63,23 @@ class Calibration:
     trusted: Floats
     held_out: Floats
     folds: int
+    tried: list[list[tuple[str, float]]]
+    identification: Identification | None
 
     def outputs(
-        self, x: Array, predictor: Callable[[list[Blend], Array], Array] = predict
+        self,
+        x: Array,
+        predictor: Callable[[list[Blend], Array], Array] = predict,
+        projector: Projector = projected,
     ) -> dict[str, Array]:
-        """The model file's outputs for raw spectra. The compiler passes a `predictor` that folds the blends."""
+        """The model file's outputs for raw spectra. The compiler passes functions that fold the steps."""
         x = self.window.apply(x)
-        values = predictor(self.blends, x)
-        watched, (t2_limit, q_limit) = self.monitor.statistics(x), self.monitor.limits.tolist()
-        half = self.intervals.half_widths(watched["t2"] / t2_limit + watched["q"] / q_limit)
-        return {"values": values, "low": values - half, "high": values + half, **watched}
+        outputs, (t2_limit, q_limit) = self.monitor.statistics(x), self.monitor.limits.tolist()
+        if self.blends:
+            values = predictor(self.blends, x)
+            half = self.intervals.half_widths(outputs["t2"] / t2_limit + outputs["q"] / q_limit)
+            outputs = {"values": values, "low": values - half, "high": values + half, **outputs}
+        return outputs | (self.identification.outputs(x, projector) if self.identification else {})
 
 
 def calibrate(given: Dataset, recipe: Recipe, progress: Progress | None = None) -> Calibration:
@@ -78,7 +89,7 @@ def calibrate(given: Dataset, recipe: Recipe, progress: Progress | None = None) 
 
 def prepared(given: Dataset, count: int, seed: int) -> tuple[Dataset, list[Exclusion], list[Mask]]:
     """The usable rows with their repeats marked, the rows that are not usable, and `count` outer folds."""
-    _check_names(given.targets)
+    _check_names((*given.targets, *([given.classes.name] if given.classes else [])))
     unusable = [Exclusion(row, None, str(verdict.detail)) for row, verdict in refusals(given.x).items()]
     data = without(given, unusable)[0]
     _check(data)
@@ -101,9 +112,22 @@ def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Cal
     kept = _predictable(clean, predicted[sound], constants[sound], recipe)
     clean, blends = clean.only(kept), [final.blends[target] for target in kept]
 
+    sound_splits = [held[sound] for held in splits if held[sound].any()]
+    identification = None
+    ended: dict[str, object] = {"search": Fixed.of(clean.targets, blends), "classification": None}
+    if clean.classes:
+        settings = recipe.classification or Classification()
+        identification = identify(
+            replace(clean, seed=recipe.seed), settings, sound_splits, recipe.monitor.confidence, progress
+        )
+        _check_identifiable(identification, recipe)
+        ended["classification"] = settings.pinned(identification.chosen)
+
     if progress:
         progress("Fitting the monitor", 0, 1)
-    monitor = recipe.monitor.fit(clean, [held[sound] for held in splits if held[sound].any()])
+    monitor = recipe.monitor.fit(
+        clean if kept else replace(clean, y=clean.strata().astype(float)), sound_splits
+    )
     # Screened references count here: nothing proves that they, and not the model, were wrong.
     residuals = (predicted - data.y)[sound][:, kept]
     intervals = Intervals.of(residuals, monitor.held_out @ (1 / monitor.limits), _samples(clean))
@@ -117,7 +141,7 @@ def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Cal
     trusted[rows[sound]], held_out[rows] = clean.y, predicted[:, kept]
     return Calibration(
         data=given.only(kept),
-        recipe=recipe.model_copy(update={"search": Fixed.of(clean.targets, blends)}),
+        recipe=recipe.model_copy(update=ended),
         window=window,
         blends=blends,
         monitor=monitor,
@@ -126,6 +150,8 @@ def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Cal
         trusted=trusted,
         held_out=held_out,
         folds=len(splits),
+        tried=[final.tried[target] for target in kept],
+        identification=identification,
     )
 
 
@@ -134,7 +160,10 @@ def _samples(data: Dataset) -> list[int]:
 
 
 def _check_names(targets: tuple[str, ...]) -> None:
-    taken = [*RESERVED, *(name + suffix for name in targets for suffix in ("", "_low", "_high"))]
+    taken = [
+        *RESERVED,
+        *(name + suffix for name in targets for suffix in ("", "_low", "_high", "_probability")),
+    ]
     for name in targets:
         if taken.count(name) > 1:
             raise InputError(
@@ -166,6 +195,18 @@ def _check(data: Dataset, splits: list[Mask] | None = None) -> None:
     if splits and len(np.unique(data.groups)) < 3:
         raise InputError(
             f"validation needs at least 3 groups, and the rows form {len(np.unique(data.groups))}"
+        )
+
+
+def _check_identifiable(identification: Identification, recipe: Recipe) -> None:
+    """Balanced accuracy must pass that of guessing by more than chance would, at 95%."""
+    classes = identification.classes
+    guess, sizes = 1 / len(classes.labels), np.sum(classes.confusion, axis=1).clip(1)
+    chance = guess + 1.645 * guess * np.sqrt(guess * (1 - guess) * np.sum(1 / sizes))
+    if classes.balanced_accuracy <= chance and recipe.unpredictable != "keep":
+        raise InputError(
+            f"on held-out samples, the spectra tell the classes of {classes.name!r} apart no better than guessing; "
+            "check that the labels and the spectra belong to the same samples"
         )
 
 

@@ -8,8 +8,9 @@ from scipy import stats
 
 from milkwatch.calibration import prepared
 from milkwatch.dataset import Dataset, Mask
+from milkwatch.parallel import Progress
 from milkwatch.recipe import Recipe
-from milkwatch.validation import Progress, attempts, errors
+from milkwatch.validation import attempts, errors
 from milkwatch_edge.axis import Floats
 
 ALPHA = 0.05

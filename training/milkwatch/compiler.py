@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import ndonnx as ndx
 import numpy as np
@@ -20,7 +20,7 @@ from milkwatch_edge.model import INPUT
 
 def graph(calibration: Calibration) -> onnx.ModelProto:
     x = ndx.argument(shape=("N", len(calibration.data.axis)), dtype=ndx.float64)
-    outputs = calibration.outputs(x, folded)
+    outputs = calibration.outputs(x, folded, folded_projection)
     return ndx.build({INPUT: x}, outputs)
 
 
@@ -33,25 +33,33 @@ def _split(steps: Chain) -> tuple[Chain, list[Affine]]:
     return steps, tail
 
 
+def _folded_into(maps: list[Affine], projection: Affine) -> Affine:
+    return reduce(lambda later, earlier: earlier.then(later), reversed(maps), projection)
+
+
+def _after(trunk: Chain, reached: dict[Chain, Array]) -> Array:
+    """The spectra after a trunk. `reached` holds the trunks computed so far, the empty one at least."""
+    if trunk not in reached:
+        before, maps = _split(trunk[:-1])
+        z = _after(before, reached)
+        reached[trunk] = trunk[-1].apply(reduce(Affine.then, maps)(z) if maps else z)
+    return reached[trunk]
+
+
+def folded_projection(steps: Chain, projection: Affine, x: Array) -> Array:
+    trunk, maps = _split(steps)
+    return _folded_into(maps, projection)(_after(trunk, {(): x}))
+
+
 def folded(blends: Sequence[Blend], x: Array) -> Array:
     """The blends' predictions [N, targets]. Each trunk is computed once, and its linear members are one matrix."""
-    xp, reached = x.__array_namespace__(), {Chain(): x}
-
-    def after(trunk: Chain) -> Array:
-        if trunk not in reached:
-            before, maps = _split(trunk[:-1])
-            z = after(before)
-            reached[trunk] = trunk[-1].apply(reduce(Affine.then, maps)(z) if maps else z)
-        return reached[trunk]
-
+    xp, after = x.__array_namespace__(), partial(_after, reached={(): x})
     linear: dict[Chain, list[Affine]] = defaultdict(list)
     curved: list[tuple[Chain, Affine, Regressor, Affine]] = []
     for column, blend in zip(np.eye(len(blends)), blends, strict=True):
         for member in blend:
             trunk, maps = _split(member.steps)
-            projection = reduce(
-                lambda later, earlier: earlier.then(later), reversed(maps), member.regressor.projection_
-            )
+            projection = _folded_into(maps, member.regressor.projection_)
             placed = Affine.dense(member.weight * column[None])
             if member.regressor.linear:
                 linear[trunk].append(projection.then(placed))

@@ -22,6 +22,15 @@ def codes(labels: ArrayLike) -> Indices:
 
 
 @dataclass(frozen=True, eq=False)
+class Membership:
+    """A class column: each row's place in `labels`, or -1 where it is blank."""
+
+    name: str
+    labels: tuple[str, ...]
+    numbers: Indices
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """Spectra `x` [n, channels] on `axis`, and references `y` [n, targets] with NaN for "not measured".
 
@@ -35,6 +44,7 @@ class Dataset:
     samples: Indices
     groups: Indices
     targets: tuple[str, ...]
+    classes: Membership | None = None
     seed: int = 0  # for whatever is random in a part or a search
 
     @classmethod
@@ -62,8 +72,14 @@ class Dataset:
         return len(self.x)
 
     def take(self, rows: Indices | Mask) -> Self:
+        classes = self.classes and replace(self.classes, numbers=self.classes.numbers[rows])
         return replace(
-            self, x=self.x[rows], y=self.y[rows], samples=self.samples[rows], groups=self.groups[rows]
+            self,
+            classes=classes,
+            x=self.x[rows],
+            y=self.y[rows],
+            samples=self.samples[rows],
+            groups=self.groups[rows],
         )
 
     def only(self, targets: Sequence[int]) -> Self:
@@ -84,6 +100,11 @@ class Dataset:
     def at_most(self, rows: int) -> Self:
         """No more than this many rows, evenly spaced."""
         return self if len(self) <= rows else self.take(np.arange(rows) * len(self) // rows)
+
+    def strata(self) -> Mask:
+        """[n, strata]: the rows that have each target, and those of each class. Folds spread each over them all."""
+        members = [self.classes.numbers == k for k in range(len(self.classes.labels))] if self.classes else []
+        return np.column_stack([~np.isnan(self.y), *members])
 
     def shares(self) -> Floats:
         """Each row's weight [n], such that a sample counts once however often it was scanned."""

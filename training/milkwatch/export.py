@@ -49,7 +49,8 @@ class Labels:
 
 def model_file(calibration: Calibration, labels: Labels) -> bytes:
     """The file's content. Raises InputError unless onnxruntime reproduces Python on the training spectra."""
-    sound = np.flatnonzero(~np.isnan(calibration.trusted).all(axis=1))
+    broken = [exclusion.row for exclusion in calibration.exclusions if exclusion.target is None]
+    sound = np.delete(np.arange(len(calibration.data)), broken)
     with threadpool_limits(1):  # for the same bytes on any number of cores
         proto = graph(calibration)
         card = _card(calibration, labels, _probe(calibration.data.x, sound))
@@ -75,11 +76,14 @@ def _probe(x: Floats, sound: Indices) -> Floats:
 
 def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
     got, (t2, q) = model.run(x), calibration.monitor.limits
-    scales = {"t2": t2, "t2_bands": t2, "q": q, "q_bands": q}
+    scales = {"t2": t2, "t2_bands": t2, "q": q, "q_bands": q, "probabilities": 1.0}
     for name, expected in calibration.outputs(x).items():
-        worst = np.max(
-            np.abs(got[name] - expected) / scales.get(name, np.nanstd(calibration.trusted, axis=0))
+        scale = (
+            np.maximum(expected, 1)
+            if name == "novelty"
+            else scales.get(name, np.nanstd(calibration.trusted, axis=0))
         )
+        worst = np.max(np.abs(got[name] - expected) / scale)
         if not worst <= AGREEMENT:
             raise InputError(f"`{name}` differs by {worst:.1e} of its scale, and {AGREEMENT:g} is allowed")
 
@@ -88,7 +92,7 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
     data, monitor, settings = calibration.data, calibration.monitor, calibration.recipe.monitor
     watched, units = calibration.window.axis_, calibration.recipe.units
     digest = hashlib.sha256()
-    for array in (data.axis, data.x, data.y):
+    for array in (data.axis, data.x, data.y, *([data.classes.numbers] if data.classes else [])):
         digest.update(np.ascontiguousarray(array, dtype="<f8").data)
     return Card(
         name=labels.name,
@@ -96,6 +100,7 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
             values=tuple(data.axis), unit=labels.axis_unit or units.axis, signal=labels.signal or units.signal
         ),
         targets=tuple(_target(calibration, j) for j in range(len(data.targets))),
+        classes=calibration.identification.classes if calibration.identification else None,
         limits=Limits(
             t2=monitor.limits[0],
             q=monitor.limits[1],

@@ -90,7 +90,7 @@ def units(data: Dataset) -> Indices:
 def folds(data: Dataset, count: int, seed: int = 0) -> list[Mask]:
     """Up to `count` sets of held-out rows, about equal in size, with every target's references spread over them."""
     unit = units(data)
-    known = np.column_stack([~np.isnan(data.y), np.ones(len(data))])
+    known = np.column_stack([data.strata(), np.ones(len(data))])
     loads = np.array([np.bincount(unit, column) for column in known.T]).T
     loads = loads / np.maximum(loads.sum(axis=0), 1)
     order = np.random.default_rng(seed).permutation(len(loads))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
+from milkwatch.classification.search import Classification
 from milkwatch.dataset import Dataset
 from milkwatch.monitor import Monitoring
 from milkwatch.screening import Screening
@@ -45,6 +46,7 @@ class Recipe(Section):
     units: Units = Units()
     screening: Screening = Screening()
     search: Annotated[AnySearch, Field(discriminator="name")] = Evidence()
+    classification: Classification | None = None
     monitor: Monitoring = Monitoring()
 
     def window(self, data: Dataset) -> Ranges:

@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from milkwatch import columns
-from milkwatch.calibration import FEWEST_SAMPLES, calibrate
-from milkwatch.dataset import Dataset, codes
+from milkwatch.calibration import FEWEST_SAMPLES, Calibration, calibrate
+from milkwatch.dataset import Dataset, Membership, codes
 from milkwatch.export import Labels, model_file
 from milkwatch.folds import joined
+from milkwatch.parallel import Progress
 from milkwatch.recipe import Recipe
 from milkwatch.spectra import Spectra
-from milkwatch.validation import Progress
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.verdict import UNKNOWN
 
 DAY = 86400
 
@@ -26,33 +27,37 @@ def train(
     name: str,
     recipe: Recipe | None = None,
     group: str | None = None,
+    classify: str | None = None,
     progress: Progress | None = None,
-) -> bytes:
-    """Calibrate the columns `targets`. Rows with the same text in the column `group` are held out together."""
-    data, held_out_by = dataset(spectra, targets, group)
+) -> tuple[bytes, Calibration]:
+    """The model file's content, and the calibration behind it, for the columns `targets` and `classify`.
+
+    Rows with the same text in the column `group` are held out together.
+    """
+    data, held_out_by = dataset(spectra, targets, group, classify)
     calibration = calibrate(data, recipe or Recipe(), progress)
     if progress:
         progress("Compiling and checking", 0, 1)
     labels = Labels(
-        name,
-        columns.samples(spectra),
-        held_out_by,
-        axis_unit=spectra.unit,
-        signal=spectra.signal,
-        simulated=spectra.simulated,
+        name, columns.samples(spectra), held_out_by, spectra.unit, spectra.signal, spectra.simulated
     )
-    return model_file(calibration, labels)
+    return model_file(calibration, labels), calibration
 
 
-def dataset(spectra: Spectra, targets: Sequence[str], group: str | None = None) -> tuple[Dataset, str]:
+def dataset(
+    spectra: Spectra, targets: Sequence[str], group: str | None = None, classify: str | None = None
+) -> tuple[Dataset, str]:
     """The table's numbers, and what its groups are: the `group` column, days if there are enough, or samples."""
-    if not targets or len(set(map(columns.key, targets))) < len(targets):
+    if not (targets or classify) or len(set(map(columns.key, targets))) < len(targets):
         raise InputError("name each target once, as in --target fat --target protein")
-    y = np.column_stack([columns.numbers(spectra, target) for target in targets])
+    y = np.array([columns.numbers(spectra, target) for target in targets]).reshape(-1, len(spectra)).T.copy()
     samples = _in_order(columns.samples(spectra))
     headers = {columns.key(header): header for header in reversed(list(spectra.columns))}
     names = tuple(headers[columns.key(target)] for target in targets)
     data = Dataset(spectra.axis, spectra.values, y, samples, samples, names)
+    if classify is not None:
+        cells = columns.text(spectra, classify)
+        data = replace(data, classes=_membership(headers[columns.key(classify)], cells, spectra.places))
     if group is not None:
         cells = [cell.strip() for cell in columns.text(spectra, group)]
         if "" in cells:
@@ -65,6 +70,22 @@ def dataset(spectra: Spectra, targets: Sequence[str], group: str | None = None) 
     return data, "sample"
 
 
+def _membership(name: str, cells: Sequence[str], places: Sequence[str]) -> Membership:
+    """Labels that differ only in case or spacing are one class, spelled as it first appears."""
+    spelled = {columns.key(cell): cell.strip() for cell in reversed(cells) if cell.strip()}
+    for cell, place in zip(cells, places, strict=True):
+        if len(cell) > 100 or columns.key(cell) == UNKNOWN:
+            raise InputError(
+                f"{place}, column {name!r}: a class needs a name of up to 100 characters "
+                f"other than {UNKNOWN!r}; leave the cell empty if it is not known"
+            )
+    numbers = {key: number for number, key in enumerate(sorted(spelled))}
+    labels = tuple(spelled[key] for key in numbers)
+    return Membership(
+        name, labels, np.array([numbers.get(columns.key(cell), -1) for cell in cells], dtype=np.intp)
+    )
+
+
 def _in_order(labels: Sequence[str]) -> Indices:
     """Labels numbered as they first appear, so that renaming samples leaves the model as it is."""
     numbers: dict[str, int] = {}
@@ -72,12 +93,12 @@ def _in_order(labels: Sequence[str]) -> Indices:
 
 
 def _days(data: Dataset, times: Floats) -> Indices | None:
-    """Each sample's first UTC day, unless holding out a day would leave too little of some target."""
+    """Each sample's first UTC day, unless holding out a day would leave too little of some target or class."""
     first = np.full(data.samples.max() + 1, np.inf)
     np.fmin.at(first, data.samples, times // DAY)
     days = codes(first)
-    for y in data.y.T:
-        counts = np.bincount(days[np.unique(data.samples[~np.isnan(y)])], minlength=1)
+    for rows in data.strata().T:
+        counts = np.bincount(days[np.unique(data.samples[rows])], minlength=1)
         if np.count_nonzero(counts) < 3 or counts.sum() - counts.max() < max(
             FEWEST_SAMPLES, 0.4 * counts.sum()
         ):

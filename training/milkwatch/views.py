@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from milkwatch.affine import Affine
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.steps import Step
 from milkwatch_edge.axis import Floats
@@ -18,6 +19,11 @@ def through(chain: Sequence[Step], x: Floats) -> Floats:
     for step in chain:
         x = step.apply(x)
     return x
+
+
+def projected(chain: Chain, projection: Affine, x: Floats) -> Floats:
+    scores: Floats = projection(through(chain, x))
+    return scores
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from milkwatch.commands.options import add_calibration_options, add_spectra, spectra_of
+from milkwatch.atomic import write_atomically
+from milkwatch.commands.options import add_calibration_options, add_report, add_spectra, spectra_of
 from milkwatch.commands.summary import aligned
 from milkwatch_edge.errors import InputError
 
@@ -26,13 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a recipe, or `default`; repeat it. The others are tested against the first.",
     )
     parser.add_argument("--folds", type=int, default=10, metavar="N", help="how many folds (default 10)")
+    add_report(parser)
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    from milkwatch.cluster import on_cluster
     from milkwatch.commands.progress import progress_bar
     from milkwatch.comparison import compare
+    from milkwatch.parallel import on_cluster
     from milkwatch.recipe import Recipe, read_recipe, with_options
     from milkwatch.training import dataset
 
@@ -69,6 +71,10 @@ def run(args: argparse.Namespace) -> int:
         f"{len(scores[0].fold_rmse)} folds by {held_out_by}. Folds share training rows, so p is a guide.",
         file=sys.stderr,
     )
+    if args.report:
+        from milkwatch.report import comparison_report
+
+        write_atomically(args.report, comparison_report(scores, held_out_by, recipes, data))
     return 0
 
 

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.training import train  # takes seconds, which --help and a mistake need not wait for
 
     with progress_bar() as progress:
-        model = train(lab, targets, name=NAME, progress=progress)
+        model, _ = train(lab, targets, name=NAME, progress=progress)
     card = Model(model).card
     print_summary(card, sys.stderr)
     try:

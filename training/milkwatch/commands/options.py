@@ -15,6 +15,17 @@ def spectra_of(args: argparse.Namespace) -> Spectra:
     return read_spectra(args.spectra)
 
 
+def add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", type=_page, metavar="FILE.html", help="also write a report")
+
+
+def _page(text: str) -> Path:
+    """Only a page, so that a slip cannot write over a table."""
+    if (path := Path(text)).suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError("name a file that ends in .html, in a folder that exists")
+    return path
+
+
 def add_calibration_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--target", action="append", default=[], metavar="NAME", help="a column to predict; repeat for more")

@@ -8,8 +8,8 @@ from milkwatch_edge.card import Card, Target
 
 
 def print_summary(card: Card, file: TextIO) -> None:
-    sections = [_overview(card), _targets(card), _screened(card)]
-    print("\n\n".join("\n".join(lines) for lines in sections), file=file)
+    sections = [_overview(card), _targets(card), _classes(card), _screened(card)]
+    print("\n\n".join("\n".join(lines) for lines in sections if lines), file=file)
 
 
 def printable(text: str) -> str:
@@ -40,7 +40,30 @@ def _overview(card: Card) -> list[str]:
 
 def _targets(card: Card) -> list[str]:
     header = ("Target", "Rows", "Held-out RMSE", "With screened", "R²", "Range", "Method")
-    return aligned([header, *map(_target, card.targets)])
+    return aligned([header, *map(_target, card.targets)]) if card.targets else []
+
+
+def _classes(card: Card) -> list[str]:
+    if not (classes := card.classes):
+        return []
+    figures = (
+        f"accuracy {classes.accuracy:.1%}, balanced {classes.balanced_accuracy:.1%}, macro F1 {classes.macro_f1:.3f}; "
+        f"{classes.unknown:.1%} called unknown"
+    )
+    probabilities = "calibrated" if classes.calibrated else "uncalibrated: a class has too few samples"
+    numbered = [f"{number}. {label}" for number, label in enumerate(classes.labels, 1)]
+    counts = [(label, *map(str, row)) for label, row in zip(numbered, classes.confusion, strict=True)]
+    return [
+        *aligned(
+            [
+                ("Classes", classes.name),
+                ("Method", classes.method),
+                ("Held out", figures),
+                ("Probabilities", probabilities),
+            ]
+        ),
+        *aligned([("True class, called", *map(str, range(1, len(counts) + 1))), *counts]),
+    ]
 
 
 def _target(target: Target) -> tuple[str, ...]:

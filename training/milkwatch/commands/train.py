@@ -13,6 +13,7 @@ from milkwatch_edge.errors import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_spectra(parser)
     add_calibration_options(parser)
+    parser.add_argument("--classify", metavar="COLUMN", help="a column of classes to tell apart")
     parser.add_argument(
         "--out", type=Path, required=True, metavar="MODEL.onnx", help="the model file to write"
     )
@@ -41,10 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from milkwatch.cluster import on_cluster
     from milkwatch.columns import key
     from milkwatch.commands.progress import progress_bar
+    from milkwatch.parallel import on_cluster
     from milkwatch.recipe import Recipe, read_recipe, with_options
+    from milkwatch.report import training_report
     from milkwatch.screening import Screening
     from milkwatch.training import train
     from milkwatch_edge.model import Model
@@ -63,16 +65,26 @@ def run(args: argparse.Namespace) -> int:
         recipe = recipe.model_copy(update={"screening": Screening(spectra=False, references=False)})
     spectra = spectra_of(args)
     with on_cluster(args.dask), progress_bar() as progress:
-        content = train(
-            spectra, args.target, name=args.out.stem, recipe=recipe, group=args.group, progress=progress
+        content, calibration = train(
+            spectra,
+            args.target,
+            name=args.out.stem,
+            recipe=recipe,
+            group=args.group,
+            classify=args.classify,
+            progress=progress,
         )
     write_atomically(args.out, content)
     card = Model(content).card
+    write_atomically(args.out.with_suffix(".html"), training_report(calibration, card, spectra))
     print_summary(card, sys.stdout)
     for name in args.target:
         if key(name) not in {key(target.name) for target in card.targets}:
             print(
                 f"Dropped {printable(name)}: the spectra predict it no better than its mean.", file=sys.stderr
             )
-    print(f"Wrote {args.out} ({len(content) / 1e6:.1f} MB).", file=sys.stderr)
+    print(
+        f"Wrote {args.out} ({len(content) / 1e6:.1f} MB), and its report {args.out.with_suffix('.html')}.",
+        file=sys.stderr,
+    )
     return 0

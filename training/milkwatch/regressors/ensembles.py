@@ -31,7 +31,7 @@ class Ensemble(Regressor):
         values = [
             standard.sd * weight * tree.tree_.value[:, 0] + standard.mean / len(trees) for tree in trees
         ]
-        selection, self.trees_ = Trees.of(trees, values).narrowed(data.x.shape[1])
+        selection, self.trees_ = Trees.of([tree.tree_ for tree in trees], values).narrowed(data.x.shape[1])
         self.projection_ = to_ticks.then(selection)
 
     def head(self, scores: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +27,16 @@ def ruler(x: Floats) -> Affine:
     return Affine.scaling(TICKS / np.where(varies, sd, np.inf), mean)
 
 
+class Shape(NamedTuple):
+    """A tree as scikit-learn's `tree_` has it: a row goes left up to the threshold, and a leaf's children are -1."""
+
+    children_left: Indices
+    children_right: Indices
+    feature: Indices
+    threshold: Floats
+    max_depth: int
+
+
 @dataclass(frozen=True, eq=False)
 class Trees:
     """The sum of some trees, as one table of nodes. `roots` [trees] are where they start.
@@ -43,10 +53,9 @@ class Trees:
     depth: int
 
     @classmethod
-    def of(cls, estimators: Sequence[Any], values: Sequence[Floats]) -> Self:
-        """From scikit-learn's trees, grown on whole ticks, and what each one's nodes add: [nodes, outputs]."""
-        trees = [estimator.tree_ for estimator in estimators]
-        sizes = [tree.node_count for tree in trees]
+    def of(cls, trees: Sequence[Shape], values: Sequence[Floats]) -> Self:
+        """From trees grown on whole ticks, and what each one's nodes add: [nodes, outputs]."""
+        sizes = [len(tree.feature) for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
         pairs = np.vstack([np.column_stack([tree.children_left, tree.children_right]) for tree in trees])
         children = np.where(

@@ -1,10 +1,17 @@
 """What a search is."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from milkwatch.blend import Blend
 from milkwatch.dataset import Dataset
 from milkwatch.section import Section
+
+
+class Found(NamedTuple):
+    """A target's blend, and the pipelines that were scored on the way, with their cross-validated errors."""
+
+    blend: Blend
+    tried: list[tuple[str, float]]
 
 
 class Search(Section):
@@ -12,6 +19,6 @@ class Search(Section):
 
     shares_work: ClassVar[bool] = True
 
-    def run(self, data: Dataset) -> list[Blend]:
+    def run(self, data: Dataset) -> list[Found]:
         """One fitted blend for each target. It may look at nothing but `data`."""
         raise NotImplementedError

@@ -7,14 +7,14 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from milkwatch.blend import Blend, Member, blended
+from milkwatch.blend import Member, blended
 from milkwatch.dataset import Dataset
 from milkwatch.folds import units
 from milkwatch.gram import PENALTIES, Principal, RidgePath
 from milkwatch.regressors import BandKernel, BandRidge
-from milkwatch.search.base import Search
+from milkwatch.search.base import Found, Search
 from milkwatch.steps import EMSC, SNV, Absorbance, AffineStep, Autoscale, Bin, DropOpaque, SavitzkyGolay
-from milkwatch.views import Chain, Views
+from milkwatch.views import Chain, Views, describe
 from milkwatch_edge.axis import Floats
 
 HEAT_SAMPLES, HEAT_WINNERS, FINAL_SAMPLES = 100, 10, 400
@@ -76,7 +76,7 @@ class Evidence(Search):
     kernels: bool = True
     shrinkage: float = Field(default=20, ge=0)
 
-    def run(self, data: Dataset) -> list[Blend]:
+    def run(self, data: Dataset) -> list[Found]:
         chains, views = list(candidates(data.x)), Views(data)
         picks = [self._picks(chains, merits) for merits in _merits(data, chains)]
         members: list[list[tuple[Member, Floats]]] = [[] for _ in picks]
@@ -90,12 +90,19 @@ class Evidence(Search):
                     ]
         return [self._blend(data.measured([target]), tried) for target, tried in enumerate(members)]
 
-    def _blend(self, data: Dataset, tried: list[tuple[Member, Floats]]) -> Blend:
+    def _blend(self, data: Dataset, tried: list[tuple[Member, Floats]]) -> Found:
         """A day's samples share their errors, so it is the number of groups that the shrinkage weighs against."""
         shares = data.shares()
         shrinkage = self.shrinkage * shares.sum() / (units(data).max() + 1)
         residuals = np.column_stack([residuals for _, residuals in tried])
-        return blended([member for member, _ in tried], residuals, shares, shrinkage)
+        members, errors = (
+            [member for member, _ in tried],
+            np.sqrt(np.average(residuals**2, axis=0, weights=shares)),
+        )
+        history = [
+            (f"{describe(m.steps)} > {m.regressor}", e) for m, e in zip(members, errors.tolist(), strict=True)
+        ]
+        return Found(blended(members, residuals, shares, shrinkage), history)
 
     def _picks(self, chains: list[Chain], merits: Floats) -> dict[int, _Pick]:
         front = _front(chains, merits, self.best)

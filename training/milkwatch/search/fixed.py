@@ -7,7 +7,7 @@ from pydantic import Field
 
 from milkwatch.blend import Blend, Member
 from milkwatch.dataset import Dataset
-from milkwatch.search.base import Search
+from milkwatch.search.base import Found, Search
 from milkwatch.search.specs import RegressorSpec, StepSpec
 from milkwatch.section import Section
 from milkwatch.views import Views
@@ -36,7 +36,7 @@ class Fixed(Search):
             }
         )
 
-    def run(self, data: Dataset) -> list[Blend]:
+    def run(self, data: Dataset) -> list[Found]:
         views, blends = Views(data), []
         for target, name in enumerate(data.targets):
             if not (pipelines := self.targets.get(name, self.pipelines)):
@@ -46,5 +46,5 @@ class Fixed(Search):
                 view = views(pipeline.steps, target)
                 regressor = pipeline.regressor.fitted(view.data.measured([target]))
                 members.append(Member(view.steps, regressor, pipeline.weight / total))
-            blends.append(tuple(members))
+            blends.append(Found(tuple(members), []))
         return blends

@@ -77,7 +77,7 @@ class Template(Generic[P]):
         return {"name": self.kind.name, **self.given} | {key: v.model_dump() for key, v in self.open.items()}
 
 
-def _template(noun: str, registry: Mapping[str, type[P]], spec: Any) -> Template[P]:
+def template(noun: str, registry: Mapping[str, type[P]], spec: Any) -> Template[P]:
     spec = spec.spec() if isinstance(spec, Part | Template) else spec
     given = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
     name = given.pop("name", None)
@@ -91,9 +91,9 @@ def _template(noun: str, registry: Mapping[str, type[P]], spec: Any) -> Template
         for key, value in dict(given).items()
         if isinstance(value, Mapping)
     }
-    template = Template(registry[name], given, spaces, frozenset())
-    template.part({})
-    taken = {key: [getattr(template.part({key: v}), key) for v in s.corners()] for key, s in spaces.items()}
+    draft = Template(registry[name], given, spaces, frozenset())
+    draft.part({})
+    taken = {key: [getattr(draft.part({key: v}), key) for v in s.corners()] for key, s in spaces.items()}
     whole = frozenset(
         key for key in spaces if isinstance(spaces[key], Span) and isinstance(taken[key][0], int)
     )
@@ -101,25 +101,25 @@ def _template(noun: str, registry: Mapping[str, type[P]], spec: Any) -> Template
 
 
 def _part(noun: str, registry: Mapping[str, type[P]], spec: Any) -> P:
-    template = _template(noun, registry, spec)
-    if template.open:
-        raise ValueError(f"{next(iter(template.open))} can be left open only in the stages of a search")
-    return template.part({})
+    read = template(noun, registry, spec)
+    if read.open:
+        raise ValueError(f"{next(iter(read.open))} can be left open only in the stages of a search")
+    return read.part({})
 
 
 def _optional_step(spec: Any) -> Template[Step] | None:
-    return None if spec is None or spec == "none" else _template("step", STEPS, spec)
+    return None if spec is None or spec == "none" else template("step", STEPS, spec)
 
 
-def _written(part: Part | Template[Any] | None) -> Any:
+def written(part: Part | Template[Any] | None) -> Any:
     return "none" if part is None else part.spec()
 
 
-StepSpec = Annotated[Step, PlainValidator(partial(_part, "step", STEPS)), PlainSerializer(_written)]
+StepSpec = Annotated[Step, PlainValidator(partial(_part, "step", STEPS)), PlainSerializer(written)]
 RegressorSpec = Annotated[
-    Regressor, PlainValidator(partial(_part, "regressor", REGRESSORS)), PlainSerializer(_written)
+    Regressor, PlainValidator(partial(_part, "regressor", REGRESSORS)), PlainSerializer(written)
 ]
-OpenStep = Annotated[Any, PlainValidator(_optional_step), PlainSerializer(_written)]
+OpenStep = Annotated[Any, PlainValidator(_optional_step), PlainSerializer(written)]
 OpenRegressor = Annotated[
-    Any, PlainValidator(partial(_template, "regressor", REGRESSORS)), PlainSerializer(_written)
+    Any, PlainValidator(partial(template, "regressor", REGRESSORS)), PlainSerializer(written)
 ]

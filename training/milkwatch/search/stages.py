@@ -1,7 +1,6 @@
 """The search of the published methods: stages, each choosing steps and a regressor by cross-validation."""
 
-from functools import partial
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -9,32 +8,27 @@ from pydantic import Field, model_validator
 from milkwatch.blend import Blend, Member, blended
 from milkwatch.dataset import Dataset
 from milkwatch.part import Natural
-from milkwatch.regressors import Regressor
-from milkwatch.search.base import Search
+from milkwatch.search.base import Found, Search
 from milkwatch.search.fixed import Fixed
-from milkwatch.search.scoring import Scorer
+from milkwatch.search.scoring import Model, Scorer
 from milkwatch.search.specs import Draw, OpenRegressor, OpenStep, Template
 from milkwatch.search.strategies import Grid, Strategy
 from milkwatch.section import Section
 from milkwatch.splitters import KFold, Splitter
 from milkwatch.views import Chain
-from milkwatch_edge.errors import InputError
+
+Slots = tuple[Annotated[tuple[OpenStep, ...], Field(min_length=1)], ...]
 
 
-class Stage(Section):
+class Exploration(Section):
     """`steps` are slots of alternatives. A pipeline takes one from each slot in order or, given `lengths`, one from
-    each of that many slots in any order. Each of `regressors` gets a run of the `strategy` to itself.
+    each of that many slots in any order."""
 
-    With `blend`, the stage ends on a blend of its pipelines with that much shrinkage, and not on the best one.
-    """
-
-    steps: tuple[Annotated[tuple[OpenStep, ...], Field(min_length=1)], ...] = ()
+    steps: Slots = ()
     lengths: tuple[Natural, ...] = ()
-    regressors: tuple[OpenRegressor, ...] = Field(min_length=1)
     strategy: Strategy = Grid()
     split: Splitter = KFold()
     give_up: float | None = Field(default=None, gt=1)
-    blend: float | None = Field(default=None, ge=0)
 
     @model_validator(mode="after")
     def _has_enough_slots(self) -> Self:
@@ -42,38 +36,45 @@ class Stage(Section):
             raise ValueError(f"lengths cannot exceed the {len(self.steps)} slots in steps")
         return self
 
-    def run(self, data: Dataset, before: Chain) -> Blend:
+    def explore(self, score: Scorer, before: Chain, model: Template[Any], seed: int) -> None:
+        """Score pipelines of `before`, then these steps, then the model."""
+
+        def drawn(draw: Draw) -> tuple[Chain, Model]:
+            slots, steps = list(range(len(self.steps))), list(before)
+            if self.lengths:
+                slots = _arranged(slots, self.lengths[int(draw("length", len(self.lengths)))], draw)
+            for slot in slots:
+                choice = int(draw(f"steps[{slot}]", len(self.steps[slot])))
+                if template := self.steps[slot][choice]:
+                    steps.append(template.drawn(f"steps[{slot}][{choice}]", draw))
+            return tuple(steps), model.drawn(model.kind.name, draw)
+
+        self.strategy.explore(drawn, score, seed)
+
+
+class Stage(Exploration):
+    """Each of `regressors` gets a run of the `strategy` to itself.
+
+    With `blend`, the stage ends on a blend of its pipelines with that much shrinkage, and not on the best one.
+    """
+
+    regressors: tuple[OpenRegressor, ...] = Field(min_length=1)
+    blend: float | None = Field(default=None, ge=0)
+
+    def run(self, data: Dataset, before: Chain) -> Found:
         """Unfitted members for one target with no blank. Their steps follow `before`."""
         splits = self.split.splits(data)
         score = Scorer(data, splits, self.give_up)
         for regressor in self.regressors:
-            self.strategy.explore(partial(self._drawn, before, regressor), score, data.seed)
-        if not (trials := score.trials):
-            raise InputError(
-                f"every pipeline of the search failed for {data.targets[0]!r}; the first was {score.failure}"
-            )
-        members = [Member(trial.steps, trial.regressor) for trial in trials]
+            self.explore(score, before, regressor, data.seed)
+        trials = score.finished()
+        members = [Member(trial.steps, trial.model) for trial in trials]
         if self.blend is None:
-            return (members[0],)
+            return Found((members[0],), score.history())
         held = np.concatenate([np.flatnonzero(split) for split in splits])
+        shares = (data.shares() / np.bincount(held, minlength=len(data)).clip(1))[held]
         residuals = np.array([trial.residuals for trial in trials]).T
-        return blended(
-            members,
-            residuals,
-            (data.shares() / np.bincount(held, minlength=len(data)).clip(1))[held],
-            self.blend,
-        )
-
-    def _drawn(self, before: Chain, regressor: Template[Regressor], draw: Draw) -> tuple[Chain, Regressor]:
-        slots = list(range(len(self.steps)))
-        if self.lengths:
-            slots = _arranged(slots, self.lengths[int(draw("length", len(self.lengths)))], draw)
-        steps = list(before)
-        for slot in slots:
-            choice = int(draw(f"steps[{slot}]", len(self.steps[slot])))
-            if template := self.steps[slot][choice]:
-                steps.append(template.drawn(f"steps[{slot}][{choice}]", draw))
-        return tuple(steps), regressor.drawn(regressor.kind.name, draw)
+        return Found(blended(members, residuals, shares, self.blend), score.history())
 
 
 def _arranged(slots: list[int], length: int, draw: Draw) -> list[int]:
@@ -97,11 +98,14 @@ class Stages(Search):
             raise ValueError("only the last stage can blend")
         return self
 
-    def run(self, data: Dataset) -> list[Blend]:
-        chosen = []
+    def run(self, data: Dataset) -> list[Found]:
+        blends, histories = [], []
         for target in range(len(data.targets)):
-            blend: Blend = ()
+            blend, tried = Blend(), list[tuple[str, float]]()
             for stage in self.stages:
-                blend = stage.run(data.measured([target]), blend[0].steps if blend else ())
-            chosen.append(blend)
-        return Fixed.of(data.targets, chosen).run(data)
+                blend, more = stage.run(data.measured([target]), blend[0].steps if blend else ())
+                tried += more
+            blends.append(blend)
+            histories.append(tried)
+        fitted = Fixed.of(data.targets, blends).run(data)
+        return [Found(found.blend, tried) for found, tried in zip(fitted, histories, strict=True)]

@@ -10,15 +10,14 @@ from pydantic import Field
 from scipy.special import ndtr, ndtri
 
 from milkwatch.part import Count, Natural
-from milkwatch.regressors import Regressor
-from milkwatch.search.scoring import Scorer
+from milkwatch.search.scoring import Model, Scorer
 from milkwatch.search.specs import Draw
 from milkwatch.section import Section
 from milkwatch.views import Chain
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 
-Space = Callable[[Draw], tuple[Chain, Regressor]]
+Space = Callable[[Draw], tuple[Chain, Model]]
 LARGEST_GRID = 100_000
 POOL = 2000  # the distinct pipelines among which expected improvement chooses
 WEIGHED = 600  # how many of them it looks at for each trial
@@ -31,7 +30,7 @@ class Grid(Section):
     name: Literal["grid"] = "grid"
 
     def explore(self, space: Space, score: Scorer, seed: int) -> None:
-        odometer, pipelines = _Odometer([], []), list[tuple[Chain, Regressor]]()
+        odometer, pipelines = _Odometer([], []), list[tuple[Chain, Model]]()
         while not pipelines or odometer.advance():
             pipelines.append(space(odometer))
             if len(pipelines) > LARGEST_GRID:
@@ -98,9 +97,9 @@ class GaussianProcess(Section):
             errors.append(score(*pipelines[choice]))
 
 
-def _pool(space: Space, size: int, rng: np.random.Generator) -> tuple[list[tuple[Chain, Regressor]], Floats]:
+def _pool(space: Space, size: int, rng: np.random.Generator) -> tuple[list[tuple[Chain, Model]], Floats]:
     """Distinct random pipelines, and their coordinates [pipelines, decisions]."""
-    found: dict[str, tuple[tuple[Chain, Regressor], dict[str, float]]] = {}
+    found: dict[str, tuple[tuple[Chain, Model], dict[str, float]]] = {}
     point: dict[str, float] = {}
 
     def draw(name: str, options: int) -> float:

@@ -4,6 +4,7 @@ from milkwatch.steps.base import AffineStep, Step
 from milkwatch.steps.baseline import ALS
 from milkwatch.steps.distributions import Power, Quantile
 from milkwatch.steps.filters import Bin, Detrend, Difference, SavitzkyGolay
+from milkwatch.steps.peaks import PeakSparse
 from milkwatch.steps.ranges import DropOpaque, Ranges
 from milkwatch.steps.reduction import ICA, LLE, PCA, KernelPCA
 from milkwatch.steps.scaling import Autoscale, Centre, GlobalScale, MinMaxScale, RobustScale
@@ -13,7 +14,8 @@ from milkwatch.steps.selectors import SELECTORS
 __all__ = [
     "ALS", "EMSC", "ICA", "LLE", "LSNV", "MSC", "PCA", "RNV", "SNV", "STEPS", "Absorbance", "AffineStep",
     "Autoscale", "Bin", "Centre", "Detrend", "Difference", "DropOpaque", "GlobalScale", "KernelPCA",
-    "MinMaxScale", "Normalise", "Power", "Quantile", "Ranges", "RobustScale", "SavitzkyGolay", "Step",
+    "MinMaxScale", "Normalise", "PeakSparse", "Power", "Quantile", "Ranges", "RobustScale", "SavitzkyGolay",
+    "Step",
 ]  # fmt: skip
 
 STEPS: dict[str, type[Step]] = {
@@ -23,6 +25,6 @@ STEPS: dict[str, type[Step]] = {
         *(ALS, Bin, Detrend, Difference, SavitzkyGolay),
         *(Autoscale, Centre, GlobalScale, MinMaxScale, Power, Quantile, RobustScale),
         *(ICA, KernelPCA, LLE, PCA),
-        *(DropOpaque, Ranges, *SELECTORS),
+        *(DropOpaque, PeakSparse, Ranges, *SELECTORS),
     )
 }

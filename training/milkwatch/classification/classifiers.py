@@ -1,0 +1,242 @@
+"""Classifiers. Each learns from one-hot references [n, classes], and exports like a regressor."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+from sklearn.exceptions import ConvergenceWarning
+
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array, namespace, product
+from milkwatch.dataset import Dataset
+from milkwatch.part import Count, Part, Positive, parameters
+from milkwatch.regressors.bands import gaussian
+from milkwatch.regressors.kernels import Kernels
+from milkwatch.regressors.linear import pls
+from milkwatch.regressors.trees import Shape, Trees, ruler
+from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.errors import InputError
+
+ABSENT = -40.0  # the logit of a class that had no training row
+COMPONENTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 25)
+Depth = Annotated[int, Field(ge=1, le=32)]
+
+
+def softmax(logits: Array) -> Array:
+    xp = namespace(logits)
+    odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
+    return odds / xp.sum(odds, axis=1, keepdims=True)
+
+
+def even_weights(labels: Indices) -> Floats:
+    """Row weights under which every class counts the same, with a mean of 1."""
+    counts = np.bincount(labels)
+    weights: Floats = len(labels) / np.count_nonzero(counts) / counts[labels]
+    return weights
+
+
+class Classifier(Part):
+    """`grow` sets `projection_`, and `votes` turns its scores into a logit for each class that was present."""
+
+    projection_: Affine
+
+    def grow(self, data: Dataset, labels: Indices) -> None:
+        raise NotImplementedError
+
+    def votes(self, scores: Array) -> Array:
+        return scores
+
+    def learn(self, data: Dataset) -> None:
+        present, labels = np.unique(data.y.argmax(axis=1), return_inverse=True)
+        if len(present) < 2:
+            raise InputError("a fold holds only one class; give each class more samples")
+        self.placing_ = np.eye(data.y.shape[1])[present]
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self.grow(data, labels)
+
+    def head(self, scores: Array) -> Array:
+        """[N, scores] -> logits [N, classes], the largest 0."""
+        xp, votes = namespace(scores), self.votes(scores)
+        placed = product(votes - xp.max(votes, axis=1, keepdims=True), self.placing_)
+        return xp.maximum(placed + xp.asarray(ABSENT * (1 - self.placing_.sum(axis=0))), ABSENT)
+
+    def settings(self) -> Sequence[Self]:
+        return [self]
+
+    def path(self, train: Dataset, x: Floats) -> Floats:
+        """Probabilities [N, classes, settings]. Their squared error, which a search scores, is Brier's."""
+        fitted = [setting.fitted(train) for setting in self.settings()]
+        return np.stack([softmax(each.head(each.projection_(x))) for each in fitted], axis=2)
+
+
+def _latent(data: Dataset, components: int) -> Affine:
+    """Onto PLS2 scores of variance 1."""
+    mean = data.x.mean(axis=0)
+    rotations = pls(data.x - mean, data.y - data.y.mean(axis=0), components)[0] * np.sqrt(len(data))
+    return Affine.dense(rotations, -mean @ rotations)
+
+
+@parameters
+class PLSDA(Classifier):
+    """PLS2 on the one-hot classes, then logistic regression on the scaled scores.
+
+    With `components` left open a search chooses up to `most`. A larger `C` lets the probabilities get sharper.
+    """
+
+    name = "plsda"
+    components: Count | None = None
+    most: Count = 25
+    C: Positive = 10.0
+
+    def grow(self, data: Dataset, labels: Indices) -> None:
+        from sklearn.linear_model import LogisticRegression
+
+        latent = _latent(data, self.components or 10)
+        model = LogisticRegression(C=self.C, solver="newton-cholesky", tol=1e-3, max_iter=20)
+        model.fit(latent(data.x), labels, even_weights(labels))
+        slopes, levels = model.coef_.T, model.intercept_
+        if labels.max() == 1:
+            slopes, levels = slopes * [0, 1], levels * [0, 1]
+        self.projection_ = latent.then(Affine.dense(slopes, levels))
+
+    def settings(self) -> Sequence[Self]:
+        return (
+            [self] if self.components else [replace(self, components=k) for k in COMPONENTS if k <= self.most]
+        )
+
+    def path(self, train: Dataset, x: Floats) -> Floats:
+        latent = _latent(train, self.components or self.most)  # PLS on its own scores gives them again
+        scale = np.linalg.norm(latent.matrix, axis=0) > 0
+        z, new = latent(train.x)[:, scale], latent(x)[:, scale]
+        tables = []
+        for setting in self.settings():
+            fitted = setting.fitted(replace(train, x=z[:, : setting.components]))
+            tables.append(softmax(fitted.head(fitted.projection_(new[:, : setting.components]))))
+        return np.stack(tables, axis=2)
+
+
+@parameters
+class SVM(Classifier):
+    """One Gaussian-kernel support vector machine for each class against the rest.
+
+    `gamma` is a multiple of 1 over the spectra's total variance. With `components`, it works on so many PLS scores.
+    """
+
+    name = "svm"
+    C: Positive = 10.0
+    gamma: Positive = 1.0
+    components: Count | None = None
+
+    def grow(self, data: Dataset, labels: Indices) -> None:
+        from sklearn.svm import SVC
+
+        onto = (
+            _latent(data, self.components)
+            if self.components
+            else Affine.scaling(np.ones(len(data.axis)), data.x.mean(axis=0))
+        )
+        z = onto(data.x)
+        factor = np.sqrt(self.gamma / (z.var(axis=0).sum() or 1))
+        self.projection_, z = onto.then(Affine.scaling(np.full(z.shape[1], factor))), z * factor
+        kernel, heights, levels = gaussian(z, z), np.zeros((len(z), labels.max() + 1)), []
+        for label, column in enumerate(heights.T):
+            machine = SVC(C=self.C, kernel="precomputed", max_iter=100_000)
+            machine.fit(kernel, labels == label, even_weights(labels))
+            column[machine.support_] = machine.dual_coef_[0]
+            levels.append(machine.intercept_[0])
+        support, margin = heights.any(axis=1), 2.0  # a margin's width is then odds of about 50 to 1
+        self.kernels_ = Kernels(z[support], margin * heights[support], margin * np.array(levels))
+
+    def votes(self, scores: Array) -> Array:
+        return self.kernels_(scores)
+
+
+class Woodland(Classifier):
+    def plant(self, ticks: Floats, labels: Indices, seed: int) -> Trees:
+        raise NotImplementedError
+
+    def grow(self, data: Dataset, labels: Indices) -> None:
+        onto = ruler(data.x)
+        selection, self.trees_ = self.plant(np.rint(onto(data.x)), labels, data.seed).narrowed(len(data.axis))
+        self.projection_ = onto.then(selection)
+
+    def votes(self, scores: Array) -> Array:
+        return self.trees_(scores)
+
+
+@parameters
+class Forest(Woodland):
+    """A random forest (Breiman, 2001)."""
+
+    name = "forest"
+    trees: Count = 100
+    depth: Depth = 16
+
+    def plant(self, ticks: Floats, labels: Indices, seed: int) -> Trees:
+        from sklearn.ensemble import RandomForestClassifier
+
+        model = RandomForestClassifier(self.trees, max_depth=self.depth, random_state=seed)
+        trees = model.fit(ticks, labels, even_weights(labels)).estimators_
+        return Trees.of(
+            [tree.tree_ for tree in trees], [tree.tree_.value[:, 0] / self.trees for tree in trees]
+        )
+
+    def votes(self, scores: Array) -> Array:
+        return namespace(scores).log(self.trees_(scores) + 0.5 / self.trees)
+
+
+@parameters
+class XGBoost(Woodland):
+    """Gradient-boosted trees (Chen and Guestrin, 2016), each on the share `features` of the channels."""
+
+    name = "xgboost"
+    trees: Count = 60
+    depth: Depth = 3
+    learning_rate: Positive = 0.2
+    features: Annotated[float, Field(gt=0, le=1)] = 0.2
+
+    def plant(self, ticks: Floats, labels: Indices, seed: int) -> Trees:
+        try:
+            import xgboost
+        except ModuleNotFoundError:
+            raise InputError(
+                'xgboost is an extra. In a checkout, run: pip install ".[train,xgboost]"'
+            ) from None
+
+        count = int(labels.max()) + 1
+        options = {
+            "objective": "multi:softprob",
+            "num_class": count,
+            "base_score": 0,
+            "nthread": 1,
+            "seed": seed,
+        }
+        options |= {"max_depth": self.depth, "eta": self.learning_rate, "colsample_bytree": self.features}
+        options |= {"min_child_weight": 0.1, "max_bin": 32}
+        rows = xgboost.DMatrix(ticks, labels, weight=even_weights(labels), nthread=1)
+        model = json.loads(xgboost.train(options, rows, self.trees).save_raw("json"))
+        forest = model["learner"]["gradient_booster"]["model"]
+        # It goes right from the split's value on, and keeps a leaf's value in that value's place.
+        splits = [np.array(tree["split_conditions"]) for tree in forest["trees"]]
+        shapes = [
+            Shape(
+                tree["left_children"],
+                tree["right_children"],
+                tree["split_indices"],
+                np.ceil(split) - 1,
+                self.depth,
+            )
+            for tree, split in zip(forest["trees"], splits, strict=True)
+        ]
+        values = [
+            np.outer(split, np.eye(count)[label])
+            for split, label in zip(splits, forest["tree_info"], strict=True)
+        ]
+        return Trees.of(shapes, values)
+
+
+CLASSIFIERS: dict[str, type[Classifier]] = {kind.name: kind for kind in (Forest, PLSDA, SVM, XGBoost)}

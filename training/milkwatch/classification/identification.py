@@ -1,0 +1,89 @@
+"""A validated classifier, with the test of whether a spectrum belongs to any of its classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from milkwatch.arrays import Array
+from milkwatch.classification.novelty import Novelty, weighted
+from milkwatch.classification.search import Chosen, Classification, Projector
+from milkwatch.confusion import class_figures
+from milkwatch.dataset import Dataset, Mask
+from milkwatch.parallel import Progress, across_cores
+from milkwatch.views import Chain
+from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.card import Classes
+from milkwatch_edge.errors import InputError
+
+CALIBRATED_SAMPLES = 10  # in every class, before the probabilities may be called calibrated
+MOST_CLASSES = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Identification:
+    """`truth` [rows] numbers the classes, and `held_out` [rows, classes] is from searches that never saw the row."""
+
+    chosen: Chosen
+    novelty: Novelty
+    truth: Indices
+    held_out: Floats
+    classes: Classes
+
+    @property
+    def steps(self) -> Chain:
+        return self.chosen.steps
+
+    @property
+    def tried(self) -> list[tuple[str, float]]:
+        return self.chosen.tried
+
+    def outputs(self, x: Array, projector: Projector) -> dict[str, Array]:
+        probabilities = self.chosen.probabilities(x, projector)
+        return {"probabilities": probabilities, "novelty": self.novelty(x, probabilities)}
+
+
+def one_hot(data: Dataset) -> Dataset:
+    """The rows that have a class, with that as their references."""
+    assert data.classes
+    known = data.take(data.classes.numbers >= 0)
+    assert known.classes
+    return replace(
+        known, y=np.eye(len(known.classes.labels))[known.classes.numbers], targets=known.classes.labels
+    )
+
+
+def identify(
+    given: Dataset, settings: Classification, splits: list[Mask], confidence: float, progress: Progress | None
+) -> Identification:
+    assert given.classes
+    name, labels, known = given.classes.name, given.classes.labels, given.classes.numbers >= 0
+    data, truth = one_hot(given), given.classes.numbers[known]
+    samples = [len(np.unique(data.samples[truth == label])) for label in range(len(labels))]
+    if not 2 <= len(labels) <= MOST_CLASSES or sum(samples) < max(8, 1.5 * len(labels)):
+        raise InputError(
+            f"{name!r} has {len(labels)} classes in {sum(samples)} samples; it needs 2 to {MOST_CLASSES} classes, "
+            "at least 8 samples, and more than one sample in most classes"
+        )
+    splits = [held[known] for held in splits if held[known].any()]
+    tasks = [(settings, data, held) for held in (np.zeros(len(data), dtype=bool), *splits)]
+    chosen, *trials = across_cores("Choosing a classifier", _search, tasks, False, progress)
+    held_out = np.empty(data.y.shape)
+    for held, trial in zip(splits, trials, strict=True):
+        held_out[held] = trial.probabilities(data.x[held])
+    novelty = Novelty.of(data, splits, confidence)
+    figures = class_figures(truth, held_out.argmax(axis=1), len(labels))
+    unknown = (held_out.max(axis=1) < settings.threshold) | (weighted(novelty.held_out, held_out) > 1)
+    classes = Classes(
+        name=name,
+        labels=labels,
+        threshold=settings.threshold,
+        calibrated=min(samples) >= CALIBRATED_SAMPLES,
+        unknown=unknown.mean(),
+        method=str(chosen),
+        **vars(figures),
+    )
+    return Identification(chosen, novelty, truth, held_out, classes)
+
+
+def _search(settings: Classification, data: Dataset, held: Mask) -> Chosen:
+    return settings.run(data.take(~held))

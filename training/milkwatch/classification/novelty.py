@@ -1,0 +1,102 @@
+"""How unlike a class a spectrum's shape is. A classifier alone would force any spectrum into some class."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from milkwatch.arrays import Array, namespace, product
+from milkwatch.dataset import Dataset, Mask
+from milkwatch.gram import Principal
+from milkwatch.monitor import limit
+from milkwatch.steps import SNV, Detrend
+from milkwatch.views import Chain, Views, through
+from milkwatch_edge.axis import Floats, Indices
+
+COMPONENTS = 8
+OWN_LIMIT = 10  # samples: a class with fewer shares one limit with the other small classes
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes:
+    """For each class, its mean and a few principal components, as in SIMCA (Wold, 1976).
+
+    `directions` [p, k] holds them all side by side, and `members` [k, classes] says whose each is.
+    """
+
+    means: Floats
+    directions: Floats
+    members: Floats
+
+    @classmethod
+    def of(cls, z: Floats, labels: Indices, samples: Indices, count: int) -> Self:
+        means, directions = np.zeros((count, z.shape[1])), []
+        for label in range(count):
+            rows = labels == label
+            components = min(COMPONENTS, len(np.unique(samples[rows])) // 4, z.shape[1] // 4)
+            means[label] = z[rows].mean(axis=0) if rows.any() else 0
+            directions.append(
+                Principal(z[rows], components).loadings() if components else np.zeros((z.shape[1], 1))
+            )
+        owners = np.repeat(np.arange(count), [d.shape[1] for d in directions])
+        return cls(means, np.hstack(directions), np.eye(count)[owners])
+
+    def distances(self, z: Array) -> Array:
+        """The mean squared residual [N, classes] that each class's shapes leave."""
+        xp, centre = namespace(z), self.means.mean(axis=0)
+        z, means = z - xp.asarray(centre), self.means - centre
+        scores = product(z, self.directions) - xp.asarray(
+            (self.members @ means * self.directions.T).sum(axis=1)
+        )
+        squares = (
+            xp.sum(z * z, axis=1, keepdims=True)
+            - product(z, 2 * means.T)
+            + xp.asarray((means**2).sum(axis=1))
+        )
+        return xp.maximum((squares - product(scores * scores, self.members)) / len(centre), 1e-10)
+
+
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    """Distances from the classes, after steps that remove concentration and baseline, over their `limits`."""
+
+    steps: Chain
+    shapes: Shapes
+    limits: Floats
+    held_out: Floats  # [rows, classes], over the limits
+
+    @classmethod
+    def of(cls, data: Dataset, splits: list[Mask], confidence: float) -> Self:
+        view, labels, count = Views(data)((Detrend(2), SNV())), data.y.argmax(axis=1), data.y.shape[1]
+        z, distances, judged = view.data.x, np.empty(data.y.shape), np.zeros(len(data), dtype=bool)
+        for held in splits:
+            distances[held] = Shapes.of(z[~held], labels[~held], data.samples[~held], count).distances(
+                z[held]
+            )
+            judged[held] = np.isin(labels[held], labels[~held])
+        shapes, own = Shapes.of(z, labels, data.samples, count), distances[np.arange(len(data)), labels]
+        between, limits = shapes.distances(z), np.empty(count)
+        for label in range(count):
+            rows = judged & (labels == label)
+            if len(np.unique(data.samples[rows])) < OWN_LIMIT:
+                rows = judged
+            # A few samples give a limit so wide that nothing is beyond it. Other classes show how far is too far.
+            strangers = np.quantile(between[labels != label, label], 0.25)
+            if rows.any():
+                usual = np.quantile(own[rows], 0.75)
+                bound = limit(own[rows], len(np.unique(data.samples[rows])), confidence)
+                limits[label] = min(bound, max(strangers / 2, 4 * usual))
+            else:
+                limits[label] = strangers / 2
+        return cls(view.steps, shapes, limits, distances / limits)
+
+    def __call__(self, x: Array, probabilities: Array) -> Array:
+        """[N]: over 1 for a spectrum beyond the limit of the classes that it is likely to be."""
+        return weighted(
+            self.shapes.distances(through(self.steps, x)) / namespace(x).asarray(self.limits), probabilities
+        )
+
+
+def weighted(ratios: Array, probabilities: Array) -> Array:
+    """The harmonic mean of ratios [N, classes], weighted by the probabilities."""
+    return 1.0 / namespace(ratios).sum(probabilities / ratios, axis=1)

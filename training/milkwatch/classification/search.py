@@ -1,0 +1,139 @@
+"""Choosing a classifier and its steps, and calibrating its probabilities."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from milkwatch.affine import Affine
+from milkwatch.arrays import Array
+from milkwatch.classification.classifiers import ABSENT, CLASSIFIERS, Classifier, even_weights, softmax
+from milkwatch.dataset import Dataset, Mask
+from milkwatch.part import Count
+from milkwatch.search.scoring import Scorer, Trial
+from milkwatch.search.specs import template, written
+from milkwatch.search.stages import Exploration, Slots
+from milkwatch.steps import Bin
+from milkwatch.views import Chain, Views, describe, projected
+from milkwatch_edge.axis import Floats
+
+OpenClassifier = Annotated[
+    Any, PlainValidator(partial(template, "classifier", CLASSIFIERS)), PlainSerializer(written)
+]
+Projector = Callable[[Chain, Affine, Array], Array]
+
+STEPS = (
+    ("none", "snv"),
+    ("none", {"name": "savgol", "window": 11, "order": 2, "derivative": {"any": [1, 2]}}),
+    ("none", "autoscale"),
+)
+
+
+def _usual_classifiers() -> tuple[Any, ...]:
+    svm = {
+        "name": "svm",
+        "C": {"any": [3.0, 100.0]},
+        "gamma": {"any": [0.1, 1.0]},
+        "components": {"any": [None, 12]},
+    }
+    return ("plsda", svm, "forest", *(["xgboost"] if find_spec("xgboost") else []))
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    """A fitted classifier. Its logits are multiplied by `sharpness`, which held-out rows set (Guo et al., 2017).
+
+    `tried` lists every pipeline that ran to the end, with its held-out log loss once calibrated.
+    """
+
+    steps: Chain
+    classifier: Classifier
+    sharpness: float
+    tried: list[tuple[str, float]]
+
+    def probabilities(self, x: Array, projector: Projector = projected) -> Array:
+        return softmax(
+            self.classifier.head(projector(self.steps, self.classifier.projection_, x)) * self.sharpness
+        )
+
+    def __str__(self) -> str:
+        return f"{describe(self.steps)} > {self.classifier}"
+
+
+class Classification(Exploration):
+    """The first of `classifiers` explores the steps. The others are then tried on the `finalists` best chains.
+
+    A spectrum whose likeliest class is under `threshold` is unknown. One of over `most_channels` is binned first.
+    """
+
+    steps: Slots = Field(default=STEPS, validate_default=True)
+    classifiers: tuple[OpenClassifier, ...] = Field(
+        default_factory=_usual_classifiers, min_length=1, validate_default=True
+    )
+    finalists: Count = 2
+    threshold: float = Field(default=0.6, ge=0, lt=1)
+    most_channels: Count = 1536
+
+    @model_validator(mode="after")
+    def _has_no_selector(self) -> Self:
+        for step in (step for slot in self.steps for step in slot if step and step.kind.supervised):
+            raise ValueError(f"{step.kind.name} selects channels for a numeric target, not for classes")
+        return self
+
+    def run(self, data: Dataset) -> Chosen:
+        """`data.y` is one-hot."""
+        splits, width = self.split.splits(data), -(-len(data.axis) // self.most_channels)
+        score, (first, *others) = Scorer(data, splits, self.give_up), self.classifiers
+        self.explore(score, (Bin(width),) if width > 1 else (), first, data.seed)
+        truth = np.vstack([data.y[held] for held in splits])
+        learnable = np.concatenate([data.y[held] @ data.y[~held].any(axis=0) > 0 for held in splits])
+        leaders = sorted(score.finished(), key=lambda trial: _calibrated(trial, truth, learnable)[0])
+        for steps in list({describe(trial.steps): trial.steps for trial in leaders}.values())[
+            : self.finalists
+        ]:
+            for classifier in others:
+                self.model_copy(update={"steps": (), "lengths": ()}).explore(
+                    score, steps, classifier, data.seed
+                )
+        trials = score.finished()
+        losses, sharpnesses = zip(*(_calibrated(trial, truth, learnable) for trial in trials), strict=True)
+        best = int(np.argmin(np.round(losses, 3)))  # among the perfect, the one with the least Brier score
+        view = Views(data)(trials[best].steps)
+        tried = [(str(trial), loss) for trial, loss in zip(trials, losses, strict=True)]
+        return Chosen(view.steps, trials[best].model.fitted(view.data), sharpnesses[best], tried)
+
+    def pinned(self, chosen: Chosen) -> "Classification":
+        """This section with nothing left to choose."""
+        pins = {"steps": [[step] for step in chosen.steps], "classifiers": [chosen.classifier], "lengths": ()}
+        return Classification.model_validate(self.model_dump() | pins | {"most_channels": 10**9})
+
+
+def _calibrated(trial: Trial, truth: Floats, learnable: Mask) -> tuple[float, float]:
+    """The held-out log loss with classes weighted evenly, at the sharpness that makes it least; and that sharpness.
+
+    Only `learnable` rows count: those whose class was in their split's training rows.
+    As in Platt's method, the truth is softened by one row in all, so that no small set can claim certainty.
+    """
+    assert trial.residuals is not None
+    logits = np.log(np.maximum(trial.residuals.reshape(truth.shape) + truth, np.exp(ABSENT)))
+    weights = even_weights(truth.argmax(axis=1)) * learnable
+    if not weights.any():
+        return 0.0, 1.0
+    rival = np.eye(truth.shape[1])[np.where(truth > 0, -np.inf, logits).argmax(axis=1)]
+    aims = truth + (rival - truth) / (np.count_nonzero(weights) + 2)
+
+    def loss(log_sharpness: float, aims: Floats = aims) -> float:
+        return float(
+            -np.average(
+                (aims * log_softmax(logits * np.exp(log_sharpness), axis=1)).sum(axis=1), weights=weights
+            )
+        )
+
+    best = minimize_scalar(loss, bounds=(-3, 3), method="bounded").x
+    return loss(best, truth), float(np.exp(best))

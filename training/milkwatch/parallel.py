@@ -1,0 +1,59 @@
+"""Tasks across the cores, or across a Dask cluster whose workers have the same milkwatch."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from joblib import Parallel, delayed, parallel_config
+from threadpoolctl import threadpool_limits
+
+from milkwatch_edge.errors import InputError
+
+Progress = Callable[[str, int, int], None]  # stage, done, total
+
+
+def across_cores(
+    stage: str,
+    work: Callable[..., Any],
+    tasks: Sequence[Iterable[Any]],
+    threads: bool,
+    progress: Progress | None,
+) -> list[Any]:
+    """Under `joblib.parallel_config`, such as that of a Dask cluster, the tasks go to its backend."""
+    results: list[Any] = []
+    with threadpool_limits(1):
+        pool = Parallel(
+            -1 if len(tasks) > 1 else 1, prefer="threads" if threads else "processes", return_as="generator"
+        )
+        running = pool(delayed(_on_one_thread)(work, *task) for task in tasks)
+        for _ in tasks:
+            if progress:
+                progress(stage, len(results), len(tasks))
+            results.append(next(running))
+    return results
+
+
+def _on_one_thread(work: Callable[..., Any], *arguments: Any) -> Any:
+    """BLAS rounds differently on each number of threads. The limit stays, as a worker's other tasks need it too."""
+    threadpool_limits(1)
+    return work(*arguments)
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Within this, searches run on the cluster whose scheduler is at `address`. With None they stay local."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise InputError(
+            'a cluster needs the `dask` extra. In a checkout, run: pip install ".[train,dask]"'
+        ) from None
+    try:
+        client = Client(address, timeout=10)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address} ({error}); check its address") from None
+    with client, parallel_config(backend="dask"):
+        yield
