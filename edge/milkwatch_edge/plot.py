@@ -18,8 +18,25 @@ from milkwatch_edge.axis import Floats
 # These differ in lightness too, so they stay apart in grey.
 INK, BLUE, ORANGE, GREY, PALE = "#1c2530", "#24598f", "#d4700f", "#9aa5b1", "#dfe6ee"
 LETTER = 6.2  # the usual width of a character, in pixels
+CROWD = 2000
 DAY = 86400
-TIME_STEPS = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 7 * DAY)
+TIME_STEPS = (
+    1,
+    5,
+    15,
+    60,
+    300,
+    900,
+    1800,
+    3600,
+    3 * 3600,
+    6 * 3600,
+    12 * 3600,
+    DAY,
+    2 * DAY,
+    4 * DAY,
+    7 * DAY,
+)
 MARKS = {"dot": ("h0", 4.5), "cross": ("m-3-3l6 6m0-6l-6 6", 1.5), "diamond": ("m0-4l4 4-4 4-4-4z", 1.3)}
 
 Place = Callable[[ArrayLike], Floats]  # from data to pixels
@@ -67,9 +84,13 @@ class Scale:
         return lambda values: start + (self.warped(values) - span[0]) / (span[1] - span[0]) * (end - start)
 
     def ticks(self, span: tuple[float, float], count: float) -> list[tuple[float, str]]:
-        """About `count` round values, each with its text."""
+        """About `count` round values, each with its text, and more where that would give fewer than three."""
         if self.names:
             return [(at, _cut(name, 30)) for at, name in enumerate(self.names)]
+        ticks = self._ticks(span, count)
+        return ticks if len(ticks) >= 3 - (self.kind == "time") else self._ticks(span, 1.7 * count)
+
+    def _ticks(self, span: tuple[float, float], count: float) -> list[tuple[float, str]]:
         least = (span[1] - span[0]) / count
         if self.kind == "time":
             step = next((s for s in TIME_STEPS if s >= 1.4 * least), DAY * _round_step(1.4 * least / DAY))
@@ -159,7 +180,7 @@ class Area:
     ink: str = PALE
 
     def extent(self) -> tuple[ArrayLike, ArrayLike]:
-        return self.x, [self.low, self.high]
+        return self.x, np.append(self.low, self.high)
 
     def drawn(self, x: Place, y: Place) -> str:
         low, high = y(self.low), y(self.high)
@@ -186,8 +207,9 @@ class Dots:
     def drawn(self, x: Place, y: Place) -> str:
         points = x(self.x) + 1j * y(self.y)
         points = points[np.isfinite(points)]
-        points = points[np.unique((points / 2).round(), return_index=True)[1]]
-        return self._at([f"M{p.real:.1f} {p.imag:.1f}" for p in points.tolist()])
+        cell, digits = (3, 0) if len(points) > CROWD else (1, 1)  # one mark stands for all in its cell
+        points = points[np.unique((points / cell).round(), return_index=True)[1]]
+        return self._at([f"M{p.real:.{digits}f} {p.imag:.{digits}f}" for p in points.tolist()])
 
     def key(self) -> tuple[str, str]:
         return self.label if np.size(self.extent()[0]) else "", self._at(["M0 0"])

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from milkwatch.report.page import Figure, Finding, Table, Tone, figure
+from milkwatch.report.page import Cell, Figure, Finding, Table, Tone, figure
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.card import Classes
 from milkwatch_edge.plot import GREY, Dots, Line, Rule, Scale, Spans
 
 BINS = 8
 RANKED = 10
+OFTEN_UNKNOWN = 0.1
 MATRIX = 12  # more classes than this do not fit across a page
 
 
@@ -21,6 +22,8 @@ def finding(classes: Classes) -> Finding:
         (0.0, "poor", "Often confuses the classes"),
     ]
     _, tone, verdict = next(grade for grade in grades if classes.balanced_accuracy >= grade[0])
+    if tone == "good" and classes.unknown > OFTEN_UNKNOWN:
+        tone, verdict = "caution", f"{verdict}, but often says unknown"
     detail = (
         f"On held-out spectra of {len(classes.labels)} classes, accuracy is {classes.accuracy:.1%}, balanced "
         f"accuracy {classes.balanced_accuracy:.1%} and macro F1 {classes.macro_f1:.3f}. "
@@ -34,7 +37,7 @@ def finding(classes: Classes) -> Finding:
 def confusion(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Table:
     """`counts` has a row for each true class, and a column for each label."""
     if len(labels) <= MATRIX:
-        rows = [(label, *row) for label, row in zip(labels, counts, strict=False)]
+        rows: list[list[Cell]] = [[label, *row] for label, row in zip(labels, counts, strict=False)]
         return Table("Confusion matrix", ("True ↓  Predicted →", *labels), rows)
     pairs = [(labels[i], labels[j], counts[i][j]) for i, j in np.argwhere(counts).tolist()]
     pairs.sort(key=lambda pair: (pair[0] == pair[1], -pair[2]))

@@ -30,7 +30,7 @@ def comparison_report(
         for name, recipe in recipes.items()
     ]
     versions = {library: version(library) for library in LIBRARIES}
-    table = identity({"Data (SHA-256)": data_hash(data.axis, data.x, data.y)}, versions)
+    table = identity({"Data SHA256": data_hash(data.axis, data.x, data.y)}, versions)
     facts = {
         "Data": f"{len(data):,} spectra of {len(np.unique(data.samples)):,} samples",
         "Held out": f"{max(len(score.fold_rmse) for score in scores)} folds by {held_out_by}",

@@ -91,7 +91,7 @@ def with_unit(name: str, unit: str | None) -> str:
 
 
 def amount(value: float, unit: str | None, digits: int = 3) -> str:
-    return f"{float(f'{value:.{digits}g}'):g} {unit or ''}".rstrip()
+    return f"{float(f'{value:.{digits}g}'):g}\N{NO-BREAK SPACE}{unit or ''}".rstrip()
 
 
 def page(

@@ -76,5 +76,5 @@ def outliers(card: Card, spectra: Spectra, verdicts: Sequence[Verdict]) -> Secti
 
 
 def provenance(model: Model, spectra: Spectra) -> Section:
-    hashes = {"Model": model.id, "These spectra (SHA-256)": data_hash(spectra.axis, spectra.values)}
+    hashes = {"Model": model.id, "These spectra SHA256": data_hash(spectra.axis, spectra.values)}
     return record(model.card, hashes)

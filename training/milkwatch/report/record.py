@@ -42,5 +42,5 @@ def identity(hashes: Mapping[str, str], versions: Mapping[str, str]) -> Table:
 
 
 def record(card: Card, hashes: Mapping[str, str] | None = None) -> Section:
-    table = identity({**(hashes or {}), "Training data (SHA-256)": card.training.sha256}, card.versions)
+    table = identity({**(hashes or {}), "Training data SHA256": card.training.sha256}, card.versions)
     return Section("Record", [table, recipe_listing("The recipe that the search ended on", card.recipe)])

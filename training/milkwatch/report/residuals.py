@@ -74,8 +74,8 @@ def monitor(limits: Limits, statistics: Floats, others: Sequence[Dots] = (), not
     labels = f"Within both ({np.sum(~beyond & ~np.isnan(t2)):,})", f"Beyond a limit ({beyond.sum():,})"
     return figure(
         "T² against Q",
-        Scale("T² (log scale)", "log"),
-        Scale("Q (log scale)", "log"),
+        Scale("T² (log scale)", "log", include=(limits.t2 / 10, limits.t2 * 1.5)),
+        Scale("Q (log scale)", "log", include=(limits.q / 3, limits.q * 1.5)),
         [
             *marked(t2, q, beyond, labels),
             *others,

@@ -58,6 +58,6 @@ def stages(axis: Axis, x: Floats, steps: Sequence[Step], prefix: str = "") -> It
             x = step.apply(x)
         positions = step.axis_
         if np.array_equal(positions, np.arange(len(positions))) and 0 not in axis.values:
-            scale = Scale("Component", "whole")
+            scale, positions = Scale("Component", "whole"), positions + 1
         title = f"{prefix}{number}. {step}"
         yield figure(title, scale, Scale("Signal after this step"), [_lines(positions, x)], height=190)

@@ -29,6 +29,7 @@ from milkwatch_edge.card import Card, Errors, Target
 from milkwatch_edge.plot import GREY, INK, ORANGE, Dots, Line, Scale
 
 TYPICAL = 200  # spectra that stand for the set
+STAGE_LINES = 160  # in all the figures of steps together, which bounds the file
 BEST_LISTED = 3
 LABELS = ("Held out", "Screened")
 # The least held-out R² for each verdict: an RPD of 3 and of 2.
@@ -153,6 +154,8 @@ def _spectra(calibration: Calibration, card: Card, x: Floats, screened: Floats) 
         own = name * any(step.supervised for step in chain)
         users.setdefault(f"{[step.spec() for step in chain]}{own}", (chain, []))[1].append(name)
     window = [calibration.window] * (len(calibration.window.axis_) < x.shape[1])
+    count = sum(len(window) + len(chain) for chain, _ in users.values())
+    x = x[: max(1, STAGE_LINES // max(1, count))]
     yield "The steps are those of each target's leading pipeline."
     for chain, names in users.values():
         if not chain:

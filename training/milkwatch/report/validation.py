@@ -95,8 +95,9 @@ def _target(target: Target, result: TargetResult) -> Iterator[Block]:
 
 
 def _figures(result: TargetResult) -> Table:
-    subsets = {"All readings": result.figures, "Marked good": result.good, "New to the model": result.unseen}
-    shown = {name: figures for name, figures in subsets.items() if figures}
+    subsets = {"Marked good": result.good, "New to the model": result.unseen}
+    shown = {name: figures for name, figures in subsets.items() if figures and figures != result.figures}
+    shown = {"All readings": result.figures, **shown}
     rows: list[list[Cell]] = [
         [label, *(getattr(figures, field) for figures in shown.values())] for field, label in FIGURES.items()
     ]

@@ -1,0 +1,59 @@
+"""What reports cost: `python -m benchmarks.report [time] [size]`, or both."""
+
+import sys
+import time
+from dataclasses import replace
+
+from benchmarks.cohort import COHORT, split
+from milkwatch.assessing import assess
+from milkwatch.evidence.verify import verify
+from milkwatch.recipe import Recipe
+from milkwatch.simulate import TARGETS, simulate_milk
+from milkwatch.training import train
+from milkwatch_edge.model import Model
+
+SPECTRA = 10_000
+RIDGE = {
+    "folds": 2,
+    "screening": {"spectra": False, "references": False},
+    "search": {"name": "fixed", "pipelines": [{"steps": ["snv", "savgol"], "regressor": "ridge"}]},
+}
+
+
+def cpu_time() -> None:
+    """The first report of a process, with its imports, as `train` pays for it."""
+    spectra = split("milk_nir").train
+    content, calibration = train(spectra, COHORT["milk_nir"], name="milk_nir")
+    card, start = Model(content).card, time.process_time()
+    from milkwatch.report import training_report
+
+    size = len(training_report(calibration, card, spectra))
+    print(f"milk_nir: the report adds {time.process_time() - start:.2f} s of CPU, and is {size / 1e6:.2f} MB")
+
+
+def size() -> None:
+    """Simulated milk with its four targets, and with five copies of each."""
+    from milkwatch.report import prediction_report, training_report, validation_report
+
+    milk = simulate_milk(SPECTRA, replicates=1)
+    for copies in (1, 5):
+        targets = {f"{name} {copy}": milk.columns[name] for name in TARGETS for copy in range(copies)}
+        spectra = replace(milk, columns={**milk.columns, **targets})
+        content, calibration = train(spectra, [*targets], name="milk", recipe=Recipe.model_validate(RIDGE))
+        model = Model(content)
+        verdicts = assess(model, spectra)
+        reports = {
+            "train": training_report(calibration, model.card, spectra),
+            "predict": prediction_report(model, spectra, verdicts),
+            "validate": validation_report(
+                model, spectra, verdicts, verify(model, spectra, verdicts, {}, None)
+            ),
+        }
+        sizes = ", ".join(f"{command} {len(report) / 1e6:.2f} MB" for command, report in reports.items())
+        print(f"{SPECTRA} simulated spectra of {len(milk.axis)} channels, {len(targets)} targets: {sizes}")
+
+
+if __name__ == "__main__":
+    for name, benchmark in {"time": cpu_time, "size": size}.items():
+        if name in sys.argv[1:] or not sys.argv[1:]:
+            benchmark()
