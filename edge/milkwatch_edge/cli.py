@@ -1,6 +1,7 @@
 """The `milkwatch-edge` command."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -38,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def check(path: Path) -> None:
     from milkwatch_edge.plant import load_plant
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     for instrument in load_plant(path).instruments:
         model, topics = instrument.model, instrument.topics
         targets = ", ".join(each.name for each in (*model.card.targets, model.card.classes) if each)

@@ -24,6 +24,7 @@ from pydantic import (
 from milkwatch_edge.errors import InputError
 
 MQTT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 COMPLAINTS = {
     "extra_forbidden": "unknown key; check its spelling and the table it is in",
     "missing": "this key is required",
@@ -65,13 +66,13 @@ def _listen_address(text: object) -> Address:
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    if not str(path).isprintable():
+    if CONTROL.search(str(path)):
         raise ValueError("the path holds a control character; write backslashes inside 'single quotes'")
     return Path(info.context or "", path)
 
 
 def _topic(text: str) -> str:
-    if not text.isprintable() or text != text.strip():
+    if CONTROL.search(text) or text != text.strip():
         raise ValueError("a topic cannot hold control characters, or start or end with a space")
     if "+" in text or "#" in text or text.startswith(("$share/", "$queue/")):
         raise ValueError("name one topic, with no wildcard or shared subscription; split work by instrument")

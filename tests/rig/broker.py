@@ -6,21 +6,23 @@ from typing import Self
 
 from tests.rig.processes import Process, find_tool, free_port
 
+TUNING = "max_queued_messages 200000\nset_tcp_nodelay true"
+
 
 class Mosquitto(Process):
     """Keeps its sessions across `stop` and `start`. Lines in `settings` are added to its config."""
 
     host = "127.0.0.1"
 
-    def __init__(self, folder: Path, settings: str = "allow_anonymous true") -> None:
+    def __init__(self, folder: Path, settings: str = "allow_anonymous true", tuning: str = TUNING) -> None:
         folder.mkdir(exist_ok=True)
-        self.port = free_port()
+        self.folder, self.port = folder, free_port()
         self.url = f"mqtt://{self.host}:{self.port}"
         config = folder / "mosquitto.conf"
         config.write_text(
             f"user {getpass.getuser()}\n"
             f"persistence true\npersistence_location {folder}/\n"
-            "max_queued_messages 200000\nset_tcp_nodelay true\n"
+            f"{tuning}\n"
             f"listener {self.port} {self.host}\n{settings}\n"
         )
         super().__init__([find_tool("mosquitto") or "mosquitto", "-c", str(config)], folder / "mosquitto.log")

@@ -1,0 +1,116 @@
+"""Passwords, TLS, brokers that refuse, and the things a daemon must have to itself."""
+
+import socket
+import subprocess
+from contextlib import closing
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from milkwatch_edge import web
+from milkwatch_edge.config import Config, MetricsConfig
+from milkwatch_edge.link import node_name
+from milkwatch_edge.store import Store
+from tests.rig.processes import PATIENCE, free_port
+from tests.rig.tiny_model import spectrum
+from tests.rig.tools import need
+
+PASSWORD = "s3cret words"
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    """Self-signed, so each is its own authority."""
+    folder = tmp_path_factory.mktemp("tls")
+    for name, subject in (("broker", "IP:127.0.0.1"), ("client", "DNS:edge"), ("other", "DNS:other.invalid")):
+        options = (
+            f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} "
+            f"-addext subjectAltName={subject} -keyout {name}.key -out {name}.pem"
+        )
+        subprocess.run([need("openssl"), *options.split()], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("shown", "trusted", "works"),
+    [("broker", "broker", True), ("broker", "other", False), ("other", "other", False)],
+)
+def test_tls_verifies_the_authority_and_the_name(
+    make_broker, make_daemon, make_collector, model_file, certificates, shown, trusted, works
+):
+    port, at = free_port(), certificates
+    broker = make_broker(
+        f"allow_anonymous true\nlistener {port} 127.0.0.1\nrequire_certificate true\ncafile {at}/client.pem\n"
+        f"certfile {at}/{shown}.pem\nkeyfile {at}/{shown}.key"
+    ).start()
+    keys = f'ca_file = "{at}/{trusted}.pem"\ncert_file = "{at}/client.pem"\nkey_file = "{at}/client.key"'
+    daemon = make_daemon(f"mqtts://127.0.0.1:{port}", model_file, mqtt=keys).launch()
+    daemon.wait_for_log("subscribed to" if works else "certificate verify failed")
+    if works:
+        collector = make_collector(broker.port)
+        for _ in range(600):
+            collector.send(spectrum())
+        assert {result["quality"] for result in collector.results(600)} == {"good"}
+
+
+@pytest.mark.parametrize(
+    ("key", "outcome"),
+    [
+        ('password_file = "../secret"', "subscribed to"),
+        ('password_env = "RIGHT"', "subscribed to"),
+        ('password_credential = "secret"', "subscribed to"),
+        ('password_env = "WRONG"', "refused the connection"),
+    ],
+)
+def test_a_password_is_used_and_never_logged(make_broker, make_daemon, model_file, tmp_path, key, outcome):
+    subprocess.run([need("mosquitto_passwd"), "-b", "-c", tmp_path / "users", "edge", PASSWORD], check=True)
+    (tmp_path / "secret").write_bytes(PASSWORD.encode() + b"\r\n")
+    broker = make_broker(f"password_file {tmp_path / 'users'}").start()
+    daemon = make_daemon(broker.url, model_file, mqtt=f'username = "edge"\n{key}')
+    daemon.env = {"RIGHT": PASSWORD, "WRONG": PASSWORD + "!", "CREDENTIALS_DIRECTORY": str(tmp_path)}
+    daemon.launch().wait_for_log(outcome)
+    assert PASSWORD not in daemon.log
+
+
+@pytest.mark.parametrize("answer", [b"\x20\x02\x00\x01", b""], ids=["refuses", "hangs up"])
+def test_a_broker_without_mqtt_5_gives_a_line_that_names_the_key(make_daemon, model_file, answer):
+    with socket.create_server(("127.0.0.1", 0)) as old_broker:
+        old_broker.settimeout(PATIENCE)
+        daemon = make_daemon(f"mqtt://127.0.0.1:{old_broker.getsockname()[1]}", model_file).launch()
+        with old_broker.accept()[0] as connection:
+            connection.recv(1000)
+            connection.sendall(answer)
+        daemon.wait_for_log('protocol = "3.1.1"')
+
+
+def test_a_second_daemon_on_the_same_state_directory_is_refused(daemon):
+    second = subprocess.run(daemon.command, capture_output=True, text=True, timeout=PATIENCE)
+    assert second.returncode == 2
+    assert "another daemon" in second.stderr
+    assert "no connection" not in daemon.log
+
+
+def test_the_default_node_name_is_kept_and_differs_between_daemons(tmp_path, monkeypatch):
+
+    def name(folder):
+        instruments = [{"name": "a", "model": "m"}]
+        config = Config(
+            state_dir=tmp_path / folder, mqtt={"url": "mqtt://127.0.0.1"}, instruments=instruments
+        )
+        with closing(Store(config.state_dir)) as store:
+            return node_name(config, store)
+
+    first = name("one")
+    assert name("two") != first
+    monkeypatch.setattr(socket, "gethostname", lambda: "renamed")
+    assert name("one") == first
+
+
+def test_a_stalled_scraper_blocks_no_other_and_is_dropped(monkeypatch):
+    monkeypatch.setattr(web, "STALLED_SECONDS", 0.2)
+    with web.serving(MetricsConfig(listen="127.0.0.1:0"), CollectorRegistry()) as port:
+        stalled, other = (socket.create_connection(("127.0.0.1", port), PATIENCE) for _ in range(2))
+        with stalled, other:
+            other.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            assert other.recv(100).startswith(b"HTTP/1.0 200")
+            assert stalled.recv(100) == b""

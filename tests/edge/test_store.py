@@ -1,0 +1,69 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from milkwatch_edge.connection import Message
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.receipts import Receipts
+from milkwatch_edge.store import FILE, Store
+
+FIRST = Message("topic", b"same", 1, 1, False, False, 0.0, 0.0)
+AGAIN = FIRST._replace(dup=True)
+
+
+def test_only_what_was_committed_comes_back_and_uids_never_do(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        uid = store.new_uid()
+        for payload in (b"1", b"2", b"3"):
+            store.post("topic", payload)
+        store.remember("state", {"seq": 3})
+        assert store.letters(0, 10) == []
+        store.commit()
+        store.mark_delivered(1)
+        store.commit()
+        store.post("topic", b"4")
+        store.remember("state", {"seq": 4})
+    with closing(Store(tmp_path)) as store:
+        assert [letter.payload for letter in store.letters(0, 10)] == [b"2", b"3"]
+        assert (store.undelivered, store.recall("state")) == (2, {"seq": 3})
+        assert store.new_uid() != uid
+
+
+def test_a_newer_store_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE)) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(InputError, match="version 99"):
+        Store(tmp_path)
+
+
+def test_a_damaged_store_is_named_and_left_alone(tmp_path):
+    (tmp_path / FILE).write_bytes(b"?" * 5000)
+    with pytest.raises(InputError, match=FILE):
+        Store(tmp_path)
+    assert (tmp_path / FILE).read_bytes() == b"?" * 5000
+
+
+@pytest.mark.parametrize(
+    ("message", "is_new"),
+    [
+        (AGAIN, False),
+        (FIRST, True),
+        (AGAIN._replace(mid=2), True),
+        (AGAIN._replace(payload=b"other"), True),
+        (AGAIN._replace(topic="other"), True),
+    ],
+)
+def test_a_redelivery_has_the_flag_the_identifier_and_the_content(message, is_new):
+    receipts = Receipts()
+    assert receipts.admit(FIRST, 1)
+    assert Receipts(receipts.stored()).admit(message, 2) == is_new
+
+
+@pytest.mark.parametrize(("answered", "is_new"), [(4, False), (5, True)])
+def test_an_identifier_is_free_again_once_its_acknowledgement_is_known_to_have_arrived(answered, is_new):
+    receipts = Receipts()
+    receipts.admit(FIRST, 5)
+    receipts.confirm(answered)
+    receipts.expect_redeliveries()
+    assert receipts.admit(AGAIN, 6) == is_new
