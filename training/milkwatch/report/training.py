@@ -93,8 +93,8 @@ def _finding(target: Target, half_width: float) -> Finding:
         target.validation_with_screened,
     )
     detail = (
-        f"From {target.minimum:.4g} to {amount(target.maximum, unit, 4)}, expect 95% of readings within "
-        f"±{amount(half_width, unit, 2)} of the lab. Held-out RMSE is {amount(target.validation.rmse, unit)}."
+        f"From {target.minimum:.4g} to {amount(target.maximum, unit, 4)}, expect 95% of errors within "
+        f"±{amount(half_width, unit, 2)}. Held-out RMSE is {amount(target.validation.rmse, unit)}."
     )
     if tone != "poor" and _grade(everything)[0] != tone and everything.r2 < target.validation.r2:
         tone, verdict = "caution", f"{verdict}, if the screened rows are truly wrong"

@@ -104,7 +104,9 @@ def _figures(result: TargetResult) -> Table:
     note = f"Over samples, each the mean of its replicates. Held-out RMSE in training was {result.held_out_rmse:.4g}."
     if result.acceptance:
         note += f" The acceptance limit is {result.acceptance.limit:g}, on the RMSEP of one reading of a new sample."
-    return Table(with_unit("Figures", result.unit), ("", *shown), rows, note)
+    return Table(
+        f"Figures, with errors in {result.unit}" if result.unit else "Figures", ("", *shown), rows, note
+    )
 
 
 def _control_chart(target: Target, chart: Chart) -> Figure:
