@@ -1,0 +1,86 @@
+"""Instrument transfer: `python -m benchmarks.transfer [corn] [scale]`, or both."""
+
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+from chemotools.adaptation import PiecewiseDirectStandardization  # type: ignore[import-untyped]
+
+from benchmarks.calibration import _finer, faults, flagged
+from benchmarks.cohort import COHORT, rmse, split
+from benchmarks.cost import side_by_side
+from milkwatch import columns
+from milkwatch.simulate import simulate_milk
+from milkwatch.training import train
+from milkwatch.transfer import transfer
+from milkwatch_edge.model import Model
+
+PAIRS, DRAWS = 15, 5
+PDS_SETTINGS = ((25, 1, False), (25, 2, False))  # window, components, scale
+
+
+def corn() -> None:
+    """Means over random draws of the paired training samples, scored on the secondary's test rows.
+
+    The peer runs with its defaults, and with the better of two other settings for each target.
+    """
+    primary, targets = split("corn").train, COHORT["corn"]
+    content = train(primary, targets, name="m5")[0]
+    parent = Model(content)
+    for instrument in ("mp5", "mp6"):
+        parts = split("corn", instrument=instrument)
+        assert columns.samples(parts.train) == columns.samples(primary)
+        x, y = parts.test.values, np.column_stack([columns.numbers(parts.test, name) for name in targets])
+        ours, peer, covered, alarms = [], [], [], []
+        for seed in range(DRAWS):
+            rows = np.random.default_rng(seed).permutation(len(primary))[:PAIRS]
+            first, second = primary.take(rows), parts.train.take(rows)
+            model = Model(transfer(content, first, second, name=instrument))
+            outputs = model.run(x)
+            ours.append([rmse(errors) for errors in (outputs["values"] - y).T])
+            covered.append(np.mean((outputs["low"] <= y) & (y <= outputs["high"]), axis=0))
+            alarms.append([flagged(model, each).mean() for each in (x, *faults(x).values())])
+            for setting in ((), *PDS_SETTINGS):
+                pds = PiecewiseDirectStandardization(*setting).fit(second.values, X_source=first.values)
+                peer.append([rmse(errors) for errors in (parent.run(pds.transform(x))["values"] - y).T])
+        default, *tuned = np.reshape(peer, (DRAWS, -1, len(targets))).mean(axis=0)
+        own = Model(train(parts.train, targets, name=instrument)[0])
+        print(f"{'m5 to ' + instrument:28}", *(f"{name:>8}" for name in targets))
+        for label, figures in {
+            "RMSEP, no transfer": [rmse(errors) for errors in (parent.run(x)["values"] - y).T],
+            "  milkwatch": np.mean(ours, axis=0),
+            "  milkwatch, worst draw": np.max(ours, axis=0),
+            "  chemotools PDS, default": default,
+            "  chemotools PDS, other": np.min(tuned, axis=0),
+            f"  trained anew on {len(parts.train)}": [
+                rmse(errors) for errors in (own.run(x)["values"] - y).T
+            ],
+            "Covered": np.mean(covered, axis=0),
+        }.items():
+            print(f"{label:28}", *(f"{figure:8.3f}" for figure in figures))
+        shares = zip(("good", *faults(x)), np.mean(alarms, axis=0), strict=True)
+        print("Flagged:", ", ".join(f"{kind} {share:.1%}" for kind, share in shares), end="")
+        print(f"; good in the worst draw {np.max(alarms, axis=0)[0]:.1%}\n")
+
+
+def scale() -> None:
+    milk = _finer(simulate_milk(60, replicates=1), 14_416)
+    content, first = train(milk, ["fat", "protein"], name="fine")[0], milk.take(np.arange(PAIRS))
+    noise = np.random.default_rng(1).normal(0, 1e-3, first.values.shape)
+    second, start = replace(first, values=1.1 * first.values + 0.02 + noise), time.process_time()
+    moved = transfer(content, first, second, name="moved")
+    seconds, parent, model = time.process_time() - start, Model(content), Model(moved)
+    old, new = side_by_side(
+        lambda: parent.run(first.values[:1]), lambda: model.run(second.values[:1]), number=20
+    )
+    print(
+        f"simulated, 14,416 channels: {seconds:.0f} CPU s; {len(content) / 1e6:.1f} to {len(moved) / 1e6:.1f} MB; "
+        f"{old * 1e3:.2f} to {new * 1e3:.2f} ms a spectrum"
+    )
+
+
+if __name__ == "__main__":
+    for part in (corn, scale):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

@@ -1,0 +1,112 @@
+"""The samples that both instruments measured, matched by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from milkwatch import columns
+from milkwatch.dataset import Mask, codes
+from milkwatch.spectra import Spectra
+from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.verdict import refusals
+
+FEWEST_PAIRS = 8
+MOST_FOLDS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Scans:
+    """One instrument's spectra `x` [rows, channels]. `samples` numbers each row's sample from 0."""
+
+    x: Floats
+    samples: Indices
+
+    def means(self, values: Floats) -> Floats:
+        """[rows, k] -> [samples, k]."""
+        return np.array([values[self.samples == i].mean(axis=0) for i in range(self.samples.max() + 1)])
+
+    def only(self, samples: Mask) -> Self:
+        rows = samples[self.samples]
+        return replace(self, x=self.x[rows], samples=codes(self.samples[rows]))
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """`left_out` gives, for each reason, the samples that it kept from being used."""
+
+    names: list[str]
+    primary: Scans
+    secondary: Scans
+    left_out: dict[str, list[str]]
+
+    def __post_init__(self) -> None:
+        if len(self.names) < FEWEST_PAIRS:
+            raise InputError(
+                f"{len(self.names)} distinct samples have a usable spectrum from both instruments; a transfer "
+                f"needs at least {FEWEST_PAIRS}, and 15 or more to be useful. Give a sample the same name in "
+                "both `sample` columns" + "".join(f". {line}" for line in omissions(self.left_out))
+            )
+
+    def without(self, samples: Mask, reason: str) -> "Pairs":
+        names = np.array(self.names)
+        left_out = self.left_out | {reason: self.left_out.get(reason, []) + names[samples].tolist()}
+        return Pairs(
+            names[~samples].tolist(), self.primary.only(~samples), self.secondary.only(~samples), left_out
+        )
+
+    def folds(self) -> list[Mask]:
+        """The samples to hold out in turn: each one alone, unless there are very many."""
+        fold = np.arange(len(self.names)) % MOST_FOLDS
+        return [fold == number for number in np.unique(fold)]
+
+
+def omissions(left_out: dict[str, list[str]]) -> list[str]:
+    return [
+        f"Left out {len(names)} {reason}: {', '.join(map(repr, names[: columns.NAMES_LISTED]))}"
+        + ", ..." * (len(names) > columns.NAMES_LISTED)
+        for reason, names in left_out.items()
+        if names
+    ]
+
+
+def paired(primary: Spectra, secondary: Spectra) -> Pairs:
+    """Pairs in the order of their names, so that the order of the rows does not matter."""
+    (first, first_unusable), (second, second_unusable) = _rows(primary), _rows(secondary)
+    names: list[str] = []
+    copies: list[str] = []
+    seen: set[bytes] = set()
+    for name in sorted(first.keys() & second.keys()):
+        scans = {primary.values[row].tobytes() for row in first[name]}
+        others = {secondary.values[row].tobytes() for row in second[name]}
+        (copies if seen & (scans | others) else names).append(name)  # a copy would predict its held-out twin
+        seen |= scans | others
+    left_out = {
+        "with a spectrum from the primary only": sorted(first.keys() - second.keys()),
+        "with a spectrum from the secondary only": sorted(second.keys() - first.keys()),
+        "with the very spectrum of another sample": copies,
+        "flat or unreadable": first_unusable + second_unusable,
+    }
+    return Pairs(names, _scans(primary, first, names), _scans(secondary, second, names), left_out)
+
+
+def _rows(spectra: Spectra) -> tuple[dict[str, list[int]], list[str]]:
+    """Each sample's usable rows, and the places of the unusable ones."""
+    rows: dict[str, list[int]] = {}
+    refused = refusals(spectra.values)
+    for row, cell in enumerate(columns.text(spectra, "sample")):
+        if not cell.strip():
+            raise InputError(
+                f"{spectra.places[row]}, column 'sample': it is blank; spectra are paired by it, so name every row"
+            )
+        if row not in refused:
+            rows.setdefault(cell.strip(), []).append(row)
+    return rows, [spectra.places[row] for row in refused]
+
+
+def _scans(spectra: Spectra, rows: dict[str, list[int]], names: Sequence[str]) -> Scans:
+    taken = [row for name in names for row in rows[name]]
+    samples = [number for number, name in enumerate(names) for _ in rows[name]]
+    return Scans(spectra.values[taken], np.array(samples, dtype=np.intp))

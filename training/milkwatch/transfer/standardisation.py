@@ -1,0 +1,154 @@
+"""Affine maps from the secondary instrument's spectra to the primary's, both on the model's axis.
+
+A map is a band plus a part of low rank. The band is piecewise direct standardisation (Wang, Veltkamp and Kowalski
+1991) with three taps, each fitted over a stretch of channels: a gain, a shift and a change of resolution vary slowly
+along the axis. The low-rank part is ridge regression of what the band leaves, as in direct standardisation. It acts
+only on variation that the pairs show, so anything new in a spectrum still comes through the band.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.ndimage import uniform_filter1d
+
+from milkwatch.affine import Affine
+from milkwatch_edge.axis import Floats, runs
+
+STRETCHES = (0.0, 0.1, 0.5)
+SMOOTHINGS = (0, 2, 5, 12, 25)
+PENALTIES = (np.inf, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
+
+
+class Setting(NamedTuple):
+    """`stretch` is the share of the axis over which taps are fitted, or 0 for one gain and no taps.
+
+    `smoothing` is the half-width in channels of a filter before the taps. `penalty` is that of the low-rank part, as
+    a share of the pairs' variance; infinity leaves that part out.
+    """
+
+    stretch: float
+    smoothing: int
+    penalty: float
+
+
+def settings(channels: int) -> list[Setting]:
+    """The candidates, simplest first."""
+    return [
+        Setting(stretch, smoothing, penalty)
+        for smoothing in SMOOTHINGS
+        if smoothing <= channels / 10
+        for stretch in STRETCHES
+        for penalty in PENALTIES
+    ]
+
+
+class Filters:
+    """The sparse [p, p] operators of one axis. None reaches across a gap."""
+
+    def __init__(self, axis: Floats) -> None:
+        self.runs = runs(axis)
+        self.smoothers = {half: self._filter(np.hanning(2 * half + 3)[1:-1]) for half in SMOOTHINGS}
+        same, before, after = (self._filter(np.eye(3)[tap]) for tap in (1, 0, 2))
+        self.taps = [same, after - before, after + before - 2 * same]
+
+    def _filter(self, weights: Floats) -> Any:
+        """A weighted mean of each channel's neighbours, with a run's end standing in for those beyond it."""
+        reach = np.arange(len(weights)) - len(weights) // 2
+        rows = np.concatenate(
+            [np.clip(np.arange(r.start, r.stop)[:, None] + reach, r.start, r.stop - 1) for r in self.runs]
+        )
+        p = len(rows)
+        entries = np.tile(weights / weights.sum(), p), (rows.ravel(), np.repeat(np.arange(p), len(weights)))
+        return sparse.csc_array(entries, shape=(p, p))
+
+    def pooled(self, values: Floats, stretch: float) -> Floats:
+        """Triangular moving means of [p, ...] within each run."""
+        size = max(5, round(stretch * len(values) / 2)) | 1
+        return np.concatenate(
+            [uniform_filter1d(uniform_filter1d(values[r], size, axis=0), size, axis=0) for r in self.runs]
+        )
+
+
+class Standardiser:
+    """Every setting's map for one set of pairs, each instrument's [samples, p]."""
+
+    def __init__(self, filters: Filters, primary: Floats, secondary: Floats) -> None:
+        self._filters, self._means = filters, (primary.mean(axis=0), secondary.mean(axis=0))
+        self._wanted, self._given = primary - self._means[0], secondary - self._means[1]
+        self._gain = float(np.median(np.abs(primary)) + primary.std()) / float(
+            np.median(np.abs(secondary)) + secondary.std()
+        )
+        self._taps: dict[float, Any] = {}
+        self._rests: dict[tuple[float, int], Floats] = {}
+
+    def apply(self, candidates: Sequence[Setting], x: Floats) -> Floats:
+        """[candidates, N, p]: what each one's map makes of x [N, p]."""
+        centred = x - self._means[1]
+        banded = {key: self._banded(centred, *key) for key in {setting[:2] for setting in candidates}}
+        likeness = centred @ self._given.T
+        mapped: Floats = self._means[0] + np.array(
+            [banded[s[:2]] + likeness @ self._inverse(s.penalty) @ self._rest(*s[:2]) for s in candidates]
+        )
+        return mapped
+
+    def affine(self, chosen: Sequence[Setting]) -> Affine:
+        """The mean of these settings' maps."""
+        band: Any = sum(self._filters.smoothers[s.smoothing] @ self._tapped(s.stretch) for s in chosen)
+        right = np.mean([self._inverse(s.penalty) @ self._rest(*s[:2]) for s in chosen], axis=0)
+        band, left = sparse.csc_array(band / len(chosen)), self._given.T
+        band.eliminate_zeros()
+        if not right.any():
+            left, right = left[:, :0], right[:0]
+        primary, secondary = self._means
+        return Affine(band, left, right, primary - secondary @ band - secondary @ left @ right)
+
+    def _banded(self, centred: Floats, stretch: float, smoothing: int) -> Floats:
+        result: Floats = centred @ self._filters.smoothers[smoothing] @ self._tapped(stretch)
+        return result
+
+    def _rest(self, stretch: float, smoothing: int) -> Floats:
+        if (stretch, smoothing) not in self._rests:
+            self._rests[stretch, smoothing] = self._wanted - self._banded(self._given, stretch, smoothing)
+        return self._rests[stretch, smoothing]
+
+    @cached_property
+    def _spectrum(self) -> tuple[Floats, Floats]:
+        return np.linalg.eigh(self._given @ self._given.T)
+
+    def _inverse(self, penalty: float) -> Floats:
+        squares, vectors = self._spectrum
+        inverse: Floats = vectors / (squares + penalty * squares.sum()) @ vectors.T
+        return inverse
+
+    def _tapped(self, stretch: float) -> Any:
+        if stretch not in self._taps:
+            taps = self._filters.taps
+            band = self._gain * taps[0]
+            if stretch:
+                band = band + sum(
+                    tap @ sparse.diags_array(weights)
+                    for tap, weights in zip(taps, self._weights(stretch).T, strict=True)
+                )
+            self._taps[stretch] = band
+        return self._taps[stretch]
+
+    def _weights(self, stretch: float) -> Floats:
+        """What to add to the plain gain: [p, 3], for the value, the slope and the curvature.
+
+        Noisy channels count for less, and a tap that the pairs hardly show stays near zero.
+        """
+        given = self._given
+        terms = np.stack([given @ tap for tap in self._filters.taps], axis=-1)
+        rest = self._wanted - self._gain * given
+        weights = 1 / np.maximum((rest**2).mean(axis=0), np.median(rest**2) + 1e-12 * (given**2).mean())
+        gram = self._filters.pooled(
+            terms.transpose(1, 2, 0) @ terms.swapaxes(0, 1) * weights[:, None, None], stretch
+        )
+        moments = self._filters.pooled(np.einsum("npi,np->pi", terms, rest * weights), stretch)
+        ridge = 1e-3 * np.einsum("pii->pi", gram) + len(given) / self._gain**2
+        return np.linalg.solve(gram + ridge[:, :, None] * np.eye(3), moments[:, :, None])[:, :, 0].astype(
+            float
+        )
