@@ -178,7 +178,8 @@ def test_a_classifier_with_no_targets_keeps_its_classes(pairs, later):
     milk = simulate_milk(60, replicates=1)
     kinds = np.where(references(milk)[:, 0] > 5.6, "rich", "lean").tolist()
     milk = replace(milk, columns={"kind": kinds})
-    content = train(milk, [], classify="kind", name="first", recipe=QUICK)[0]
+    recipe = Recipe(folds=3, classification={"steps": [], "classifiers": [{"name": "plsda", "most": 4}]})
+    content = train(milk, [], classify="kind", name="first", recipe=recipe)[0]
     model = Model(transfer(content, pairs, elsewhere(pairs), name="second"))
     wanted, got = Model(content).run(later.values), model.run(elsewhere(later).values)
     assert np.mean(wanted["probabilities"].argmax(axis=1) == got["probabilities"].argmax(axis=1)) > 0.95
