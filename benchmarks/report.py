@@ -32,13 +32,18 @@ def cpu_time() -> None:
 
 
 def size() -> None:
-    """Simulated milk with its four targets, and with five copies of each."""
+    """Simulated milk with its four targets, and with five copies of each on fewer channels."""
     from milkwatch.report import prediction_report, training_report, validation_report
 
     milk = simulate_milk(SPECTRA, replicates=1)
-    for copies in (1, 5):
+    for copies, stride in ((1, 1), (5, 16)):
         targets = {f"{name} {copy}": milk.columns[name] for name in TARGETS for copy in range(copies)}
-        spectra = replace(milk, columns={**milk.columns, **targets})
+        spectra = replace(
+            milk,
+            axis=milk.axis[::stride],
+            values=milk.values[:, ::stride].copy(),
+            columns={**milk.columns, **targets},
+        )
         content, calibration = train(spectra, [*targets], name="milk", recipe=Recipe.model_validate(RIDGE))
         model = Model(content)
         verdicts = assess(model, spectra)
@@ -50,7 +55,7 @@ def size() -> None:
             ),
         }
         sizes = ", ".join(f"{command} {len(report) / 1e6:.2f} MB" for command, report in reports.items())
-        print(f"{SPECTRA} simulated spectra of {len(milk.axis)} channels, {len(targets)} targets: {sizes}")
+        print(f"{SPECTRA} simulated spectra of {len(spectra.axis)} channels, {len(targets)} targets: {sizes}")
 
 
 if __name__ == "__main__":

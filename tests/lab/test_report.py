@@ -205,6 +205,11 @@ def test_wavenumbers_fall_and_wavelengths_rise_whatever_the_tables_order(values)
     assert [(s.label, s.reverse) for s in scales] == [("Wavenumber (cm⁻¹)", True), ("Wavelength (nm)", False)]
 
 
+def test_without_a_unit_only_an_axis_beyond_the_near_infrared_is_taken_as_wavenumbers():
+    axes = [(941, 3822), (1100, 2500), (0, 4000)]
+    assert [spectral_scale(Axis(values=values)).reverse for values in axes] == [True, False, False]
+
+
 def test_reports_of_ten_thousand_spectra_stay_under_five_megabytes():
     spectra = table(10_000)
     recipe = with_options(QUICK, {"screening": {"spectra": False, "references": False}})

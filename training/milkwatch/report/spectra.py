@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from milkwatch.report.page import Figure, figure
-from milkwatch.steps import Step
+from milkwatch.steps import Ranges, Step
 from milkwatch_edge.axis import Floats, Indices, runs
 from milkwatch_edge.card import Axis
 from milkwatch_edge.plot import Line, Scale
 from milkwatch_edge.verdict import refusals
 
 DRAWN = 12
+LONGEST_NM = 2700  # near-infrared instruments end before this, so an axis that goes on is in wavenumbers
+SHORTEST = 100  # an axis that starts lower may just number its channels
 UNITS = {"nm": "nm", "um": "µm", "cm-1": "cm⁻¹"}
 
 
@@ -26,7 +28,9 @@ def readable(x: Floats, rows: Indices) -> Floats:
 
 
 def spectral_scale(axis: Axis) -> Scale:
-    """Wavenumbers fall from left to right, and wavelengths rise. With no unit, the table's order stands."""
+    """Wavenumbers fall from left to right, and wavelengths rise. In doubt, the table's order stands."""
+    if axis.unit is None and min(axis.values) >= SHORTEST and max(axis.values) > LONGEST_NM:
+        return Scale("Spectral axis (no unit given; taken as cm⁻¹)", reverse=True, margin=0)
     if axis.unit is None:
         return Scale("Spectral axis (unit not given)", reverse=axis.values[0] > axis.values[-1], margin=0)
     wavenumbers = axis.unit == "cm-1"
@@ -59,5 +63,5 @@ def stages(axis: Axis, x: Floats, steps: Sequence[Step], prefix: str = "") -> It
         positions = step.axis_
         if np.array_equal(positions, np.arange(len(positions))) and 0 not in axis.values:
             scale, positions = Scale("Component", "whole"), positions + 1
-        title = f"{prefix}{number}. {step}"
+        title = f"{prefix}{number}. {step.name if isinstance(step, Ranges) else step}"
         yield figure(title, scale, Scale("Signal after this step"), [_lines(positions, x)], height=190)

@@ -99,6 +99,10 @@ def _finding(target: Target, half_width: float) -> Finding:
     if tone != "poor" and _grade(everything)[0] != tone and everything.r2 < target.validation.r2:
         tone, verdict = "caution", f"{verdict}, if the screened rows are truly wrong"
         detail += f" With those rows it is {amount(everything.rmse, unit)}, so check them."
+    elif (screened := everything.rows - target.validation.rows) > everything.rows / 20:
+        detail += (
+            f" The {screened:,} screened rows widen that interval: correct or blank them, and train again."
+        )
     return Finding(target.name, tone, verdict, detail)
 
 
