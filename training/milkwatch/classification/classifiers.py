@@ -22,7 +22,7 @@ from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
 
 ABSENT = -40.0  # the logit of a class that had no training row
-COMPONENTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 25)
+COMPONENTS = (1, 2, 3, 5, 8, 12, 18, 25, 40, 60, 100)
 Depth = Annotated[int, Field(ge=1, le=32)]
 
 
@@ -81,6 +81,18 @@ def _latent(data: Dataset, components: int) -> Affine:
 
 
 @parameters
+class _Logistic(Classifier):
+    C: float
+
+    def grow(self, data: Dataset, labels: Indices) -> None:
+        from sklearn.linear_model import LogisticRegression
+
+        model = LogisticRegression(C=self.C, tol=1e-3).fit(data.x, labels, even_weights(labels))
+        both = [0, 1] if labels.max() == 1 else 1  # for two classes it gives only the second one's logit
+        self.projection_ = Affine.dense(model.coef_.T * both, model.intercept_ * both)
+
+
+@parameters
 class PLSDA(Classifier):
     """PLS2 on the one-hot classes, then logistic regression on the scaled scores.
 
@@ -93,15 +105,8 @@ class PLSDA(Classifier):
     C: Positive = 10.0
 
     def grow(self, data: Dataset, labels: Indices) -> None:
-        from sklearn.linear_model import LogisticRegression
-
         latent = _latent(data, self.components or 10)
-        model = LogisticRegression(C=self.C, solver="newton-cholesky", tol=1e-3, max_iter=20)
-        model.fit(latent(data.x), labels, even_weights(labels))
-        slopes, levels = model.coef_.T, model.intercept_
-        if labels.max() == 1:
-            slopes, levels = slopes * [0, 1], levels * [0, 1]
-        self.projection_ = latent.then(Affine.dense(slopes, levels))
+        self.projection_ = latent.then(_Logistic(self.C).fitted(replace(data, x=latent(data.x))).projection_)
 
     def settings(self) -> Sequence[Self]:
         return (
@@ -109,14 +114,9 @@ class PLSDA(Classifier):
         )
 
     def path(self, train: Dataset, x: Floats) -> Floats:
-        latent = _latent(train, self.components or self.most)  # PLS on its own scores gives them again
-        scale = np.linalg.norm(latent.matrix, axis=0) > 0
-        z, new = latent(train.x)[:, scale], latent(x)[:, scale]
-        tables = []
-        for setting in self.settings():
-            fitted = setting.fitted(replace(train, x=z[:, : setting.components]))
-            tables.append(softmax(fitted.head(fitted.projection_(new[:, : setting.components]))))
-        return np.stack(tables, axis=2)
+        latent = _latent(train, self.components or self.most)
+        z, new, counts = latent(train.x), latent(x), [setting.components for setting in self.settings()]
+        return np.dstack([_Logistic(self.C).path(replace(train, x=z[:, :k]), new[:, :k]) for k in counts])
 
 
 @parameters

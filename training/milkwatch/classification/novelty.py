@@ -9,10 +9,11 @@ from milkwatch.arrays import Array, namespace, product
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.gram import Principal
 from milkwatch.monitor import limit
-from milkwatch.steps import SNV, Detrend
+from milkwatch.steps import SNV, Bin, SavitzkyGolay
 from milkwatch.views import Chain, Views, through
 from milkwatch_edge.axis import Floats, Indices
 
+CHANNELS = 500
 COMPONENTS = 8
 OWN_LIMIT = 10  # samples: a class with fewer shares one limit with the other small classes
 
@@ -67,7 +68,8 @@ class Novelty:
 
     @classmethod
     def of(cls, data: Dataset, splits: list[Mask], confidence: float) -> Self:
-        view, labels, count = Views(data)((Detrend(2), SNV())), data.y.argmax(axis=1), data.y.shape[1]
+        view = Views(data)((Bin(-(-len(data.axis) // CHANNELS)), SavitzkyGolay(7, 2, 1), SNV()))
+        labels, count = data.y.argmax(axis=1), data.y.shape[1]
         z, distances, judged = view.data.x, np.empty(data.y.shape), np.zeros(len(data), dtype=bool)
         for held in splits:
             distances[held] = Shapes.of(z[~held], labels[~held], data.samples[~held], count).distances(
@@ -80,12 +82,13 @@ class Novelty:
             rows = judged & (labels == label)
             if len(np.unique(data.samples[rows])) < OWN_LIMIT:
                 rows = judged
-            # A few samples give a limit so wide that nothing is beyond it. Other classes show how far is too far.
+            # A few samples give a limit so wide that nothing is beyond it. Where the other classes lie well
+            # apart, they show how far is too far.
             strangers = np.quantile(between[labels != label, label], 0.25)
             if rows.any():
                 usual = np.quantile(own[rows], 0.75)
                 bound = limit(own[rows], len(np.unique(data.samples[rows])), confidence)
-                limits[label] = min(bound, max(strangers / 2, 4 * usual))
+                limits[label] = min(bound, max(strangers / 2, 2 * usual)) if strangers > 2 * usual else bound
             else:
                 limits[label] = strangers / 2
         return cls(view.steps, shapes, limits, distances / limits)

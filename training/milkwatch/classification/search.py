@@ -28,6 +28,7 @@ OpenClassifier = Annotated[
 ]
 Projector = Callable[[Chain, Affine, Array], Array]
 
+RIVAL = 1.3  # a later classifier is given up once its error is this many times the best one's
 STEPS = (
     ("none", "snv"),
     ("none", {"name": "savgol", "window": 11, "order": 2, "derivative": {"any": [1, 2]}}),
@@ -76,7 +77,7 @@ class Classification(Exploration):
     classifiers: tuple[OpenClassifier, ...] = Field(
         default_factory=_usual_classifiers, min_length=1, validate_default=True
     )
-    finalists: Count = 2
+    finalists: Count = 1
     threshold: float = Field(default=0.6, ge=0, lt=1)
     most_channels: Count = 1536
 
@@ -94,6 +95,7 @@ class Classification(Exploration):
         truth = np.vstack([data.y[held] for held in splits])
         learnable = np.concatenate([data.y[held] @ data.y[~held].any(axis=0) > 0 for held in splits])
         leaders = sorted(score.finished(), key=lambda trial: _calibrated(trial, truth, learnable)[0])
+        score.give_up = self.give_up or RIVAL
         for steps in list({describe(trial.steps): trial.steps for trial in leaders}.values())[
             : self.finalists
         ]:

@@ -34,7 +34,7 @@ class Scorer:
     """Scores pipelines on references with no blank. It gives up on one that is `give_up` times worse than the best."""
 
     def __init__(self, data: Dataset, splits: list[Mask], give_up: float | None = None) -> None:
-        self._data, self._splits, self._give_up = data, splits, give_up or np.inf
+        self._data, self._splits, self.give_up = data, splits, give_up or np.inf
         self._whole, self._views = Views(data), dict[int, Views]()
         self._trials: dict[str, Trial] = {}
         self._best = np.full(len(splits), np.inf)  # the best trial's squared error up to each split
@@ -56,7 +56,7 @@ class Scorer:
     @property
     def hopeless(self) -> float:
         """The error past which a pipeline is not worth more work."""
-        return float(self._give_up * np.sqrt(self._best[-1] / self._rows))
+        return float(self.give_up * np.sqrt(self._best[-1] / self._rows))
 
     def __call__(self, steps: Chain, model: Model) -> float:
         """The pipeline's root mean squared error."""
@@ -90,7 +90,7 @@ class Scorer:
             totals = np.sum(squares, axis=0)
             if not np.isfinite(totals.min()):
                 raise InputError("its predictions are not finite")
-            if totals.min() > self._give_up**2 * best:
+            if totals.min() > self.give_up**2 * best:
                 return Trial(steps, model, float(np.sqrt(totals.min() / best * self._best[-1] / self._rows)))
         setting = int(totals.argmin())
         if totals[setting] < self._best[-1]:
