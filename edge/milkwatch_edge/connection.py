@@ -22,7 +22,7 @@ from milkwatch_edge.credentials import Credentials
 
 CONNECT_SECONDS = 3.0
 BATCH = 256  # the most packets taken in at once, and the most messages in flight each way
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 1 << 20  # the memory of the largest batch is never given back
 NEVER_EXPIRES = 0xFFFFFFFF
 TCP_CORK = getattr(socket, "TCP_CORK", None)
 
