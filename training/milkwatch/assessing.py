@@ -2,17 +2,20 @@
 
 import numpy as np
 
+from milkwatch.columns import source
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import AxisError, alignment
+from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
-from milkwatch_edge.verdict import Verdict
+from milkwatch_edge.verdict import Verdict, bad
 
 ROWS_AT_ONCE = 256  # aligning copies each value up to four times
 
 
 def assess(model: Model, spectra: Spectra) -> list[Verdict]:
     """One verdict for each row, once the spectra are on the model's axis."""
+    check_kind(spectra, model.card.axis.unit, model.card.axis.signal, "the model")
     try:
         align = alignment(spectra.axis, model.axis)
     except AxisError as error:
@@ -22,4 +25,16 @@ def assess(model: Model, spectra: Spectra) -> list[Verdict]:
         values = spectra.values[start : start + ROWS_AT_ONCE]
         # As on the line, an unreadable channel spoils its spectrum even where the model does not use it.
         verdicts += model.assess(np.where(np.isnan(values).any(axis=1, keepdims=True), np.nan, align(values)))
-    return verdicts
+    return [
+        bad("malformed", spectra.unread[place]) if place in spectra.unread else verdict
+        for place, verdict in zip(spectra.places, verdicts, strict=True)
+    ]
+
+
+def check_kind(spectra: Spectra, unit: AxisUnit | None, signal: Signal | None, owner: str) -> None:
+    """Refuses spectra whose files state another unit or signal than `owner` does."""
+    for have, want in ((spectra.unit, unit), (spectra.signal, signal)):
+        if have and want and have != want:
+            raise InputError(
+                f"{source(spectra)}: the spectra are in {have}, and {owner} is for {want}; export them in {want}"
+            )

@@ -17,6 +17,7 @@ COMMANDS = {
     "validate": "score a model against reference values that it has not seen",
     "transfer": "move a model to another instrument, from samples measured on both",
     "inspect": "show what a model file says about itself",
+    "convert": "write any readable spectra and lab results as the plain table",
     "replay": "publish a table's spectra to a broker, as an instrument would",
 }
 

@@ -13,6 +13,7 @@ from milkwatch_edge.errors import InputError
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_BLANKS = {"", "-", "--", "–", "\u2014", "n/a", "#n/a", "n.a.", "na", "nan", "null"}
 NAMES_LISTED = 30
 
 
@@ -27,20 +28,35 @@ def number(cell: str) -> float:
     return value if math.isfinite(value) else math.nan
 
 
+def is_blank(cell: str) -> bool:
+    return cell.strip().casefold() in _BLANKS
+
+
+def source(spectra: Spectra) -> str:
+    """The file that the first row came from."""
+    return spectra.places[0].rsplit(", line ", 1)[0] if len(spectra) else "the table"
+
+
+def places(spectra: Spectra, name: str) -> Sequence[str]:
+    """Where each of a column's cells came from."""
+    return spectra.origins.get(key(name), spectra.places)
+
+
 def has(spectra: Spectra, name: str) -> bool:
     return key(name) in map(key, spectra.columns)
 
 
 def text(spectra: Spectra, name: str) -> Sequence[str]:
     """A column's cells, its name matched whatever its case or spacing."""
+    if doubt := spectra.doubts.get(key(name)):
+        raise InputError(doubt)
     for header, cells in spectra.columns.items():
         if key(header) == key(name):
             return cells
     names = [*spectra.columns]
     listed = ", ".join(names[:NAMES_LISTED]) + ", ..." * (len(names) > NAMES_LISTED)
-    source = spectra.places[0].rsplit(", line ", 1)[0] if len(spectra) else "the table"
     others = f"the columns are: {listed}" if names else "it has channels only, so add that column"
-    raise InputError(f"{source}: there is no column {name!r}; {others}")
+    raise InputError(f"{source(spectra)}: there is no column {name!r}; {others}")
 
 
 def numbers(spectra: Spectra, name: str) -> Floats:
@@ -48,9 +64,9 @@ def numbers(spectra: Spectra, name: str) -> Floats:
     cells = text(spectra, name)
     values = np.array([number(cell) for cell in cells], dtype=np.float64)
     for row in np.flatnonzero(np.isnan(values)).tolist():
-        if cells[row].strip():
+        if not is_blank(cells[row]):
             raise InputError(
-                f"{spectra.places[row]}, column {name!r}: {cells[row][:40]!r} is not a finite number; "
+                f"{places(spectra, name)[row]}, column {name!r}: {cells[row][:40]!r} is not a finite number; "
                 "write it like 3.95, or leave the cell empty if it was not measured"
             )
     return values
@@ -76,7 +92,7 @@ def times(spectra: Spectra) -> Floats | None:
     zoned = set()
     for row, cell in enumerate(text(spectra, "time")):
         if cell.strip():
-            place = f"{spectra.places[row]}, column 'time'"
+            place = f"{places(spectra, 'time')[row]}, column 'time'"
             moment = _moment(cell.strip(), place)
             zoned.add(moment.tzinfo is not None)
             if len(zoned) > 1:

@@ -1,4 +1,4 @@
-"""A recipe: how to calibrate, as a composition of parts. It names no column, so it runs on any table."""
+"""A recipe: how to calibrate, as a composition of parts. It names no target, so it runs on any table."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 from milkwatch.classification.search import Classification
 from milkwatch.dataset import Dataset
 from milkwatch.monitor import Monitoring
+from milkwatch.reading.settings import Input
 from milkwatch.screening import Screening
 from milkwatch.search import AnySearch, Evidence
 from milkwatch.section import Section
@@ -43,6 +44,7 @@ class Recipe(Section):
     keep: tuple[Interval, ...] = ()
     exclude: tuple[Interval, ...] = ()
     average_replicates: bool = False
+    input: Input | None = None
     units: Units = Units()
     screening: Screening = Screening()
     search: Annotated[AnySearch, Field(discriminator="name")] = Evidence()

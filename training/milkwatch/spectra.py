@@ -13,7 +13,9 @@ class Spectra:
     """`values` is [rows, channels] on `axis`, with NaN where a cell could not be read.
 
     `columns` holds every other column as text. `places` says where each row came from, such as
-    "milk.csv, line 12", for messages.
+    "milk.csv, line 12", for messages; `origins` does so for columns that came from another file. `doubts` says why a
+    column cannot be used, and `unread` why the row at a place has no spectrum. `origins` and `doubts` go by a column's
+    key. `formats` has an entry for each file, and `notes` are for the user.
     """
 
     axis: Floats
@@ -23,6 +25,11 @@ class Spectra:
     unit: AxisUnit | None = None
     signal: Signal | None = None
     simulated: bool = False
+    origins: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    unread: Mapping[str, str] = field(default_factory=dict)
+    formats: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.values)
@@ -33,4 +40,5 @@ class Spectra:
             values=self.values[rows],
             places=[self.places[row] for row in rows],
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
+            origins={name: [places[row] for row in rows] for name, places in self.origins.items()},
         )

@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from milkwatch.atomic import write_atomically
-from milkwatch.commands.options import add_calibration_options, add_report, add_spectra, spectra_of
+from milkwatch.commands.options import (
+    add_calibration_options,
+    add_reference,
+    add_report,
+    add_spectra,
+    spectra_of,
+)
 from milkwatch.commands.summary import aligned
 from milkwatch_edge.errors import InputError
 
@@ -18,6 +24,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_spectra(parser)
+    add_reference(parser)
     add_calibration_options(parser)
     parser.add_argument(
         "--recipe",
@@ -47,7 +54,10 @@ def run(args: argparse.Namespace) -> int:
         )
         for stem, path in zip(stems, args.recipe, strict=True)
     }
-    data, held_out_by = dataset(spectra_of(args), args.target, args.group)
+    reading = [recipe for recipe in recipes.values() if recipe.input]
+    if any(recipe.input != reading[0].input for recipe in reading):
+        raise InputError("the recipes' [input] tables differ, and all must read the same data; keep one")
+    data, held_out_by = dataset(spectra_of(args, next(iter(reading), None)), args.target, args.group)
     with on_cluster(args.dask), progress_bar() as progress:
         scores = compare(data, recipes, args.folds, args.seed or 0, progress)
     if args.json:

@@ -11,6 +11,7 @@ import numpy as np
 
 from milkwatch.columns import has, numbers
 from milkwatch.commands import arguments
+from milkwatch.commands.options import add_reading, read_paths
 from milkwatch.commands.progress import progress_bar
 from milkwatch.commands.summary import print_summary
 from milkwatch.demo import data
@@ -18,7 +19,6 @@ from milkwatch.demo.broker import embedded_broker
 from milkwatch.demo.daemon import NAME, DaemonError, running_daemon
 from milkwatch.demo.view import Result, View
 from milkwatch.instrument import Client, connected, messages
-from milkwatch.reading import read_spectra
 from milkwatch.simulate import TARGETS
 from milkwatch.spectra import Spectra
 from milkwatch_edge.config import MqttConfig
@@ -39,11 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--rate", type=arguments.rate, metavar="PER_SECOND", help=f"default: {RATE:g}, more for many readings"
     )
+    add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.data:
-        lab, stream = data.earlier_and_later(read_spectra([args.data]))
+        lab, stream = data.earlier_and_later(read_paths(args, [args.data]))
         stream = stream.take(np.arange(len(stream))[: args.count])
     else:
         lab, stream = data.simulated(args.count or COUNT)

@@ -8,7 +8,7 @@ from pathlib import Path
 from milkwatch.assessing import assess
 from milkwatch.atomic import write_atomically
 from milkwatch.columns import samples
-from milkwatch.commands.options import add_report, add_spectra, spectra_of
+from milkwatch.commands.options import add_report, add_spectra, spectra_for
 from milkwatch.writing import Cell, write_rows
 from milkwatch_edge.card import Card
 from milkwatch_edge.model import Model
@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    model, spectra = Model.load(args.model), spectra_of(args)
+    model = Model.load(args.model)
+    spectra = spectra_for(args, model)
     verdicts = assess(model, spectra)
     rows = (_row(model.card, *pair) for pair in zip(samples(spectra), verdicts, strict=True))
     write_rows([_header(model.card), *rows], sys.stdout)

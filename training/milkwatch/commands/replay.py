@@ -3,14 +3,13 @@
 import argparse
 import re
 import sys
-from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from milkwatch.columns import text, times
 from milkwatch.commands import arguments
+from milkwatch.commands.options import add_spectra, spectra_of
 from milkwatch.instrument import BrokerError, connected, messages
-from milkwatch.reading import read_spectra
 from milkwatch_edge.config import Level, MqttConfig, Topic, Topics
 from milkwatch_edge.credentials import Credentials, load_credentials
 from milkwatch_edge.errors import InputError
@@ -30,7 +29,7 @@ CONNECTION = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("spectra", type=Path, nargs="+", metavar="SPECTRA", help="tables of spectra")
+    add_spectra(parser)
     add("--broker", required=True, metavar="URL", help="mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS")
     add("--instrument", required=True, metavar="NAME", help="its name in the daemon's config")
     add("--rate", type=arguments.rate, metavar="PER_SECOND", help=f"default: {RATE:g}", default=RATE)
@@ -43,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config, credentials, topic = _settings(args)
-    spectra = read_spectra(args.spectra)
+    spectra = spectra_of(args)
     if args.keep_time:  # a missing column or a faulty cell is found before anything is sent
         text(spectra, "time")
         times(spectra)

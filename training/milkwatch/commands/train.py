@@ -5,13 +5,14 @@ import sys
 from pathlib import Path
 
 from milkwatch.atomic import write_atomically
-from milkwatch.commands.options import add_calibration_options, add_spectra, spectra_of
+from milkwatch.commands.options import add_calibration_options, add_reference, add_spectra, spectra_of
 from milkwatch.commands.summary import print_summary, printable
 from milkwatch_edge.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_spectra(parser)
+    add_reference(parser)
     add_calibration_options(parser)
     parser.add_argument("--classify", metavar="COLUMN", help="a column of classes to tell apart")
     parser.add_argument(
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     )
     if args.no_screening:
         recipe = recipe.model_copy(update={"screening": Screening(spectra=False, references=False)})
-    spectra = spectra_of(args)
+    spectra = spectra_of(args, recipe)
     with on_cluster(args.dask), progress_bar() as progress:
         content, calibration = train(
             spectra,

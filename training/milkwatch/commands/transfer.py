@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from milkwatch.atomic import write_atomically
+from milkwatch.commands.options import add_reading, input_of, read_paths
 from milkwatch.commands.summary import aligned, printable
-from milkwatch.reading import read_spectra
 from milkwatch_edge.errors import InputError
 
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="MODEL.onnx", help="the model file to write"
     )
+    add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,10 +33,13 @@ def run(args: argparse.Namespace) -> int:
 
     if args.out.suffix.lower() != ".onnx" or args.out.is_dir() or not args.out.parent.is_dir():
         raise InputError(f"--out {args.out}: name a file that ends in .onnx, in a folder that exists")
-    old = Model.load(args.model).card
+    model = Model.load(args.model)
+    old = model.card
     if args.out.exists() and args.out.samefile(args.model):
         raise InputError(f"--out {args.out}: that would replace the primary's model; name another file")
-    primary, secondary = read_spectra(args.primary), read_spectra(args.secondary)
+    primary, secondary = (
+        read_paths(args, paths, input_of(model)) for paths in (args.primary, args.secondary)
+    )
     content = transfer(args.model.read_bytes(), primary, secondary, name=args.out.stem)
     write_atomically(args.out, content)
 

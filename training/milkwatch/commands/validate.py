@@ -9,7 +9,7 @@ from pathlib import Path
 from milkwatch.assessing import assess
 from milkwatch.atomic import write_atomically
 from milkwatch.columns import key, number
-from milkwatch.commands.options import add_spectra, spectra_of
+from milkwatch.commands.options import add_reference, add_spectra, spectra_for
 from milkwatch.commands.scorecard import print_scorecard
 from milkwatch.commands.summary import printable
 from milkwatch.verification import Criteria, Verification
@@ -22,6 +22,7 @@ from milkwatch_edge.times import format_time
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a model file from `milkwatch train`")
     add_spectra(parser)
+    add_reference(parser)
     parser.add_argument(
         "--limit",
         type=_limit,
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--report {report}: name a file that ends in .html, in a folder that exists")
     model = Model.load(args.model)
     limits = _limits(model.card, args.limit)
-    spectra = spectra_of(args)
+    spectra = spectra_for(args, model)
     design = design_of(spectra, args.level, args.series, Criteria(**criteria)) if args.level else None
     verdicts = assess(model, spectra)
     verification = verify(model, spectra, verdicts, limits, design)

@@ -1,129 +1,178 @@
-"""The plain table: one row per spectrum, and a channel in each column whose header is a number."""
+"""A table with one row per spectrum."""
 
-import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 
 import numpy as np
-import orjson
 
-from milkwatch.columns import key, number
-from milkwatch.reading.rows import Row
+from milkwatch.columns import key
+from milkwatch.reading import headers
+from milkwatch.reading.decimals import Decimals, is_number, marks_shown
+from milkwatch.reading.fields import SUMMARY_LABELS, fields
+from milkwatch.reading.rows import Grid, Row
+from milkwatch.reading.settings import Input, Ramp
 from milkwatch.spectra import Spectra
 from milkwatch.writing import unguarded
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 
-MAX_VALUES = 500_000_000
-SUMMARY_LABELS = ("total", "sum", "mean", "average")
-_DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+,\d")
-_NUMERALS = b"0123456789+-.eE, "
+MAX_VALUES = 250_000_000
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a table keeps its channels, and its other columns by name."""
+    """Which columns are channels, and which are not."""
 
-    axis: Floats
     channels: list[int]
-    others: dict[str, int]
+    others: list[int]
     width: int
+    decimals: Decimals
+
+    def quickly(self, row: Row) -> tuple[Floats, list[str]] | None:
+        """An ordinary row's spectrum and other cells, without splitting its channels into cells."""
+        first, last = self.channels[0], self.channels[-1]
+        if row.rest is None or len(row.first) > first or last - first >= len(self.channels):
+            return None
+        *before, text = row.rest.split(row.separator, first - len(row.first))
+        if last == self.width - 1:
+            text, after = text.rstrip(row.separator), []
+        else:
+            text, *after = text.rsplit(row.separator, self.width - 1 - last)
+        values = self.decimals.quickly(text, row.separator, len(self.channels))
+        return None if values is None else (values, row.first + before + after)
 
 
-def read_table(source: str, rows: Iterator[Row]) -> Spectra:
-    line, header = next(rows, (0, []))
-    if not header:
-        raise InputError(f"{source}: the file is empty; it needs a header row and one row per spectrum")
-    layout = _layout(header, f"{source}, line {line}")
-    channel_cells = itemgetter(*layout.channels)
-    columns: dict[str, list[str]] = {name: [] for name in layout.others}
-    places = []
+def read_table(grid: Grid, start: int, settings: Input, forgiving: bool = False) -> Spectra:
+    """The rows under the header in row `start`. If `forgiving`, a row of the wrong length is an unread spectrum."""
+    header, body = grid.head[start], grid.head[start + 1 :]
+    where = grid.place(header)
+    names = [unguarded(cell) for cell in header.filled]
+    found = headers.channels(names, settings.channels)
+    others = [column for column in range(len(names)) if column not in found]
+    if (
+        start
+        and len(above := grid.head[start - 1].filled) > len(others)
+        and not any(names[c] for c in others)
+    ):
+        for column in others:  # the names are in one row, and the axis in the next
+            names[column] = above[column] if column < len(above) and len(above) > min(found) else ""
+    shown = [cell for row in body[:: len(body) // 8 + 1] for cell in row.filled[:: len(names) // 100 + 1]]
+    layout = Layout([*found], others, len(names), Decimals.of(shown, grid.separator, settings.decimal))
+    axis = _axis(names, found, where, layout.decimals, settings)
+    _check_neighbours(names, layout, axis, body, where)
+
     values = bytearray()  # grows in place, so the numbers are never held twice
-    for line, cells in rows:
-        if cells == header:  # tables pasted one below another
+    places, texts, notes = [], [], []
+    unread: dict[str, str] = {}
+    for row in grid.rows(start + 1):
+        place = grid.place(row)
+        if row.cell(0) == header.cell(0) and _repeats(row, header, layout.channels[0]):
             continue
-        place = f"{source}, line {line}"
-        if len(cells) < layout.width or any(map(str.strip, cells[layout.width :])):
-            raise InputError(
-                f"{place}: the row has {len(cells)} cells under {layout.width} headers; "
-                "complete or remove it, and put quotes round any cell that holds a comma"
-            )
-        values += _spectrum(channel_cells(cells), place).data
+        if not (parts := layout.quickly(row)):
+            if _is_remark(row, layout, first=not places):
+                notes.append(f"{place} holds no spectrum, and was passed over: {row.filled[0][:40]!r}.")
+                continue
+            cells = row.cells + [""] * layout.width
+            if len(row.cells) < layout.width or len(row.filled) > layout.width:
+                unread[place] = (
+                    f"{place}: the row has {len(row.cells)} cells under {layout.width} headers; "
+                    "complete or remove it, and put quotes round any cell that holds the separator"
+                )
+                if not forgiving:
+                    raise InputError(unread[place])
+                parts = np.full(axis.size, np.nan), [cells[c] if c == 0 else "" for c in others]
+            else:
+                parts = layout.decimals.values([cells[c] for c in found], place), [cells[c] for c in others]
+        values += parts[0].data
         if len(values) > 8 * MAX_VALUES:
             raise InputError(f"{place}: the table is over the limit of {MAX_VALUES:,} values; split it")
         places.append(place)
-        for name, column in layout.others.items():
-            columns[name].append(unguarded(cells[column].strip()))
+        texts.append(parts[1])
+        label = row.cell(0)
     if not places:
-        raise InputError(f"{source}: there is a header but no spectrum; add one row per spectrum")
-    if len(places) > 2 and (label := key(cells[0])) in SUMMARY_LABELS:
-        raise InputError(f"{places[-1]}: the {label} of the rows above is no spectrum; remove the row")
-    flags = next((cells for name, cells in columns.items() if key(name) == "simulated"), [])
+        raise InputError(f"{grid.source}: there is a header but no spectrum; add one row per spectrum")
+    if len(unread) == len(places):
+        raise InputError(unread[places[0]])
+    if len(places) > 2 and key(label) in SUMMARY_LABELS:
+        raise InputError(f"{places[-1]}: the {key(label)} of the rows above is no spectrum; remove the row")
+
+    raw = [(column, names[column], [cells[i] for cells in texts]) for i, column in enumerate(others)]
+    read = fields(raw, where, places, layout.decimals, settings)
+    said = " ".join(
+        {re.sub(r"[\d.,]{2,}", " ", names[column]) for column in found}
+        | set(filter(headers.names_axis, names[:1]))
+    )
+    signals = headers.signals_in(said)
     return Spectra(
-        layout.axis,
+        axis,
         np.frombuffer(values).reshape(len(places), -1),
         places,
-        columns,
-        simulated=any(flag.casefold() == "true" for flag in flags),
+        read.columns,
+        headers.unit_in(said, where),
+        signals[0] if len(signals) == 1 else None,
+        doubts=read.doubts,
+        unread=unread,
+        notes=[*notes, *unread.values()],
     )
 
 
-def _layout(header: Sequence[str], place: str) -> Layout:
-    names = [unguarded(cell.strip()) for cell in header]
-    while not names[-1]:
-        names.pop()
-    positions = [number(name) for name in names]
-    channels = [column for column, position in enumerate(positions) if not math.isnan(position)]
-    if len(channels) < 2:
-        raise InputError(f"{place}: found no channels; {_remedy(names)}")
+def _repeats(row: Row, header: Row, channel: int) -> bool:
+    """As where tables are pasted one below another."""
+    return row.cell(channel) == header.cell(channel) and row.filled == header.filled
 
-    axis = np.array(positions)[channels]
-    steps = np.sign(np.diff(axis))
-    for step in np.flatnonzero((steps == 0) | (steps != steps[0]))[:1]:
-        column = channels[step + 1]
-        fault = "repeated" if (axis == axis[step + 1]).sum() > 1 else "out of order"
+
+def _is_remark(row: Row, layout: Layout, first: bool) -> bool:
+    """A comment, a footer, or a row of units under the header."""
+    text = row.filled[0]
+    if first and not any(map(is_number, row.filled)):
+        under = row.cell(layout.channels[0])
+        if headers.names_axis(under) or headers.signals_in(under) or key(under) in ("au", "a.u."):
+            return True
+    return len(row.filled) == 1 and (text.startswith("#") or (len(row.cells) == 1 and " " in text))
+
+
+def _axis(
+    names: Sequence[str], found: dict[int, str], place: str, decimals: Decimals, settings: Input
+) -> Floats:
+    if marks := marks_shown(found.values()):
+        decimals = Decimals(marks.most_common(1)[0][0], told=True)
+    axis = decimals.values([*found.values()], place)
+    places = [f"{place}, column {column + 1}" for column in found]
+    for column in np.flatnonzero(np.isnan(axis))[:1]:
         raise InputError(
-            f"{place}, column {column + 1}: channel {names[column]} is {fault}; the first row must be "
-            "the header, and its numbers must rise or fall throughout"
+            f"{places[column]}: the channels' headers mix decimal points and commas; correct them"
         )
+    headers.check_order(axis, places)
+    if settings.axis is None or not key(names[min(found)]).startswith(key(settings.channels or "")):
+        return axis
+    if isinstance(settings.axis, Ramp):
+        axis = np.round(settings.axis.start + settings.axis.step * np.abs(axis - axis[0]), 9)
+    elif len(settings.axis) == len(found):
+        axis = np.array(settings.axis)
+    else:
+        raise InputError(
+            f"{place}: there are {len(found)} channels, and the recipe's axis has {len(settings.axis)}"
+        )
+    headers.check_order(axis, ["the recipe's input.axis"] * axis.size)
+    return axis
 
-    others: dict[str, int] = {}
-    seen: dict[str, int] = {}
-    for column in np.flatnonzero(np.isnan(positions)).tolist():
-        name = names[column] or f"column {column + 1}"
-        if channels[0] < column < channels[-1] and not names[column][:1].isalpha():
+
+def _check_neighbours(
+    names: Sequence[str], layout: Layout, axis: Floats, body: Sequence[Row], place: str
+) -> None:
+    """A channel whose header is damaged must not pass for a note."""
+    first, last = layout.channels[0], layout.channels[-1]
+    for column in (column for column in layout.others if first - 1 <= column <= last + 1):
+        name, cells = names[column], [row.cell(column) for row in body[:10]]
+        if not name:
+            damaged = any(is_number(cell) and not cell.isdigit() for cell in cells)
+            damaged |= first < column < last
+        else:
+            damaged = headers.is_damaged(name, axis) and any(map(is_number, cells))
+            damaged |= first < column < last and not name[0].isalpha()
+        if damaged:
             raise InputError(
-                f"{place}, column {column + 1}: the header {names[column][:40]!r} stands among the "
-                "channels but is not a number; correct it or remove the column"
+                f"{place}, column {column + 1}: the header {name[:40]!r} stands among the channels but is not "
+                "a position; correct it, give it a name in words, or remove the column"
             )
-        if (first := seen.setdefault(key(name), column)) != column:
-            raise InputError(
-                f"{place}: columns {first + 1} and {column + 1} are both named {name!r}; rename one"
-            )
-        others[name] = column
-    return Layout(axis, channels, others, len(names))
-
-
-def _remedy(names: Sequence[str]) -> str:
-    for mark, called in ((";", "semicolons"), ("\t", "tabs")):
-        if any(mark in name for name in names):
-            return f"the cells seem separated by {called}, so save the table with commas and decimal points"
-    return "the first row must be the header, with each channel as a plain number such as 1650.5"
-
-
-def _spectrum(cells: Sequence[str], place: str) -> Floats:
-    """A row's channels, with NaN for a cell that holds no finite number."""
-    # A row of plain numbers is the inside of a JSON array, which orjson reads several times faster.
-    joined = ",".join(cells).encode()
-    if not joined.translate(None, _NUMERALS):
-        with suppress(orjson.JSONDecodeError):
-            if len(parsed := orjson.loads(b"[%b]" % joined)) == len(cells):
-                return np.fromiter(parsed, np.float64, len(parsed))
-    values = np.array([number(cell) for cell in cells])
-    commas = list(filter(_DECIMAL_COMMA.match, cells))
-    if len(commas) > len(cells) / 2:
-        raise InputError(f"{place}: {commas[0][:40]!r} has a comma; save the table with decimal points")
-    return values

@@ -1,0 +1,70 @@
+"""`milkwatch convert`: any readable input as the plain table, and an account of what was understood."""
+
+import argparse
+import io
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+
+import numpy as np
+
+from milkwatch.atomic import write_atomically
+from milkwatch.columns import key, number, places, samples, text
+from milkwatch.commands.options import add_reference, add_spectra, spectra_of
+from milkwatch.commands.summary import printable
+from milkwatch.reading.combine import described
+from milkwatch.reading.sources import listed
+from milkwatch.spectra import Spectra
+from milkwatch.writing import write_table
+from milkwatch_edge.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_spectra(parser)
+    add_reference(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="TABLE.csv", help="the table to write")
+    parser.add_argument("--recipe", type=Path, metavar="FILE", help="read as this recipe's [input] says")
+
+
+def run(args: argparse.Namespace) -> int:
+    out = args.out
+    if out.suffix.lower() != ".csv" or out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .csv, in a folder that exists")
+    if out.resolve() in {path.resolve() for path in (*args.spectra, args.reference) if path}:
+        raise InputError(f"--out {out}: that would replace a file that is being read; name another")
+    if out.exists() and any(
+        out.parent.resolve() == p.resolve() or fnmatch(str(out), str(p)) for p in args.spectra
+    ):
+        raise InputError(
+            f"--out {out}: that would replace one of the files being read; remove it, or name another"
+        )
+    recipe = None
+    if args.recipe:
+        from milkwatch.recipe import read_recipe
+
+        recipe = read_recipe(args.recipe)
+    spectra = spectra_of(args, recipe)
+    for name in spectra.columns:
+        text(spectra, name)  # refuses a column that could be misread
+    table = io.StringIO()
+    write_table(spectra, table)
+    write_atomically(out, table.getvalue().encode())
+    for line in (*_account(spectra), f"Wrote {out}."):
+        print(printable(line))
+    return 0
+
+
+def _account(spectra: Spectra) -> Iterator[str]:
+    for kind, count in Counter(spectra.formats).items():
+        yield f"Read {count} file{'s' * (count > 1)}: {kind}."
+    yield f"Spectra: {len(spectra)}, of {len(set(samples(spectra)))} samples; {spectra.signal or 'signal not stated'}."
+    yield f"Channels: {described(spectra.axis)} {spectra.unit or '(unit not stated)'}."
+    yield f"Other columns: {listed([*spectra.columns], 30) or 'none'}."
+    if spoilt := [spectra.places[row] for row in np.flatnonzero(np.isnan(spectra.values).any(axis=1))]:
+        yield f"Spectra with an unreadable channel ({len(spoilt)}): {listed(spoilt)}."
+    for name, cells in spectra.columns.items():
+        pairs = zip(cells, places(spectra, name), strict=True)
+        slips = [f"{cell[:40]!r} at {place}" for cell, place in pairs if cell and np.isnan(number(cell))]
+        if slips and 2 * len(slips) <= sum(map(bool, cells)) and key(name) != "sample":
+            yield f"Not numbers in column {name!r} ({len(slips)}): {listed(slips)}."

@@ -1,0 +1,60 @@
+"""A file's bytes, unpacked and within the size limit, and those bytes as text."""
+
+import gzip
+import io
+import zlib
+from pathlib import Path
+from typing import TextIO
+
+from milkwatch_edge.errors import InputError
+
+MAX_BYTES = 1 << 30
+BLOCK = 1 << 18
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+UNKNOWN_FORMAT = "this is no format that milkwatch knows; export the spectra as text (CSV or JCAMP-DX)"
+
+
+def check_size(size: int, source: object) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{source}: its content is over the limit of {MAX_BYTES >> 30} GiB; split it")
+
+
+def unpacked(path: Path) -> bytes:
+    try:
+        check_size(path.stat().st_size, path)
+        with path.open("rb") as file:
+            content = file.read() if path.is_file() else file.read(MAX_BYTES + 1)
+        check_size(len(content), path)
+        if not content.startswith(b"\x1f\x8b"):
+            return content
+        with gzip.open(io.BytesIO(content)) as packed:
+            check_size(packed.seek(MAX_BYTES + 1), path)  # measures it without holding it
+        return gzip.decompress(content)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: the compressed file is damaged ({error}); copy it again") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the file: {error.strerror}") from None
+
+
+def as_text(content: bytes, path: Path, code_page: str | None) -> TextIO:
+    """The content in Unicode or in `code_page`, which is Western European unless given."""
+    from charset_normalizer import from_bytes
+
+    choices = [*ENCODINGS[:-1], code_page] if code_page else ENCODINGS
+    match = from_bytes(
+        _excerpt(content), cp_isolation=choices, threshold=10, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in str(match):
+        raise InputError(f"{path}: {UNKNOWN_FORMAT}. If it is text, name its code page with --encoding")
+    if len(content) > BLOCK and path.is_file() and path.stat().st_size == len(content):
+        return path.open(encoding=match.encoding, newline="")  # so that the bytes need not be held
+    return io.TextIOWrapper(io.BytesIO(content), match.encoding, newline="")
+
+
+def _excerpt(content: bytes) -> bytes:
+    """Whole lines that show the encoding. The detector would copy a large file twice."""
+    file = io.BytesIO(content)
+    while len(content) > BLOCK and (block := file.read(BLOCK) + file.readline()):
+        if not block.isascii():
+            return block[: len(block) // 2 * 2] if block.endswith(b"\n") else block
+    return content[:BLOCK]

@@ -1,0 +1,100 @@
+"""Numbers written with a decimal point or a decimal comma, and perhaps in groups of thousands."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+
+from milkwatch.columns import number
+from milkwatch_edge.axis import Floats
+from milkwatch_edge.errors import InputError
+
+OTHER = {".": ",", ",": "."}
+_GAPS = "'\u2019\u00a0\u202f "
+_WRITTEN = {
+    mark: re.compile(
+        rf"[+\-\u2212]?((\d+|[1-9]\d{{0,2}}([{group}{_GAPS}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
+    )
+    for mark, group in OTHER.items()
+}
+_PLAIN = {
+    mark: str.maketrans({mark: ".", "\u2212": "-"} | dict.fromkeys(group + _GAPS, ""))
+    for mark, group in OTHER.items()
+}
+_NUMERALS = b"0123456789+-.eE, "
+
+
+def readings(cell: str) -> dict[str, str]:
+    """The cell as a plain number, under each decimal mark that makes it one."""
+    cell = cell.strip()
+    return {mark: cell.translate(_PLAIN[mark]) for mark, form in _WRITTEN.items() if form.fullmatch(cell)}
+
+
+def is_number(cell: str) -> bool:
+    return bool(readings(cell))
+
+
+def marks_shown(cells: Iterable[str]) -> Counter[str]:
+    """How many cells are a number under one decimal mark only."""
+    return Counter(next(iter(found)) for found in map(readings, cells) if len(found) == 1)
+
+
+@dataclass(frozen=True)
+class Decimals:
+    """A file's decimal `mark`. Unless `sure`, it is a guess; if `told`, the other mark groups thousands."""
+
+    mark: str
+    sure: bool = True
+    told: bool = False
+
+    @classmethod
+    def of(cls, cells: Sequence[str], separator: str | None, option: str | None) -> "Decimals":
+        """By what the cells show, and where they show nothing by the option or the separator."""
+        given = {"point": ".", "comma": ",", None: None}[option]
+        shown = marks_shown(cells)
+        dotted = any("." in cell and is_number(cell) for cell in cells)
+        if dotted and (separator is None or (separator == "," and not shown[","])):
+            mark = "."
+        elif shown:
+            mark = shown.most_common(1)[0][0]
+        elif given:
+            mark = given
+        else:
+            return cls(".", sure=separator != ";")
+        return cls(mark, told=mark == given)
+
+    def plain(self, cell: str, place: str) -> str | None:
+        """The cell as Python writes numbers, or None if it is no number with this file's mark."""
+        found = readings(cell)
+        if len(set(found.values())) > 1 and not (self.sure and (self.told or self.mark in cell)):
+            small, large = sorted(map(float, found.values()), key=abs)
+            raise InputError(
+                f"{place}: {cell.strip()!r} could be {small:g} or {large:g}; "
+                "name the decimal mark with --decimal point or --decimal comma"
+            )
+        return found.get(self.mark)
+
+    def values(self, cells: Sequence[str], place: str) -> Floats:
+        """The cells as numbers, with NaN for any that is none."""
+        quick = self.quickly("\t".join(cells), "\t", len(cells))
+        if quick is not None:
+            return quick
+        return np.array([number(text) if (text := self.plain(cell, place)) else math.nan for cell in cells])
+
+    def quickly(self, text: str, separator: str, count: int) -> Floats | None:
+        """`count` ordinary numbers, read as the inside of a JSON array; None if the text holds anything else."""
+        if (OTHER[self.mark] != separator and OTHER[self.mark] in text) or (not self.sure and "." in text):
+            return None
+        if self.mark == separator:
+            return None
+        joined = text.replace(self.mark, ".").replace(separator, ",").encode()
+        if not joined.translate(None, _NUMERALS):
+            with suppress(orjson.JSONDecodeError):
+                if len(parsed := orjson.loads(b"[%b]" % joined)) == count:
+                    return np.fromiter(parsed, np.float64, count)
+        return None

@@ -1,0 +1,120 @@
+"""What a header says: a channel's position, the axis's unit, or the kind of signal."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from milkwatch.columns import key
+from milkwatch.reading.decimals import is_number, readings
+from milkwatch_edge.axis import Floats
+from milkwatch_edge.card import AxisUnit, Signal
+from milkwatch_edge.errors import InputError
+
+Word = TypeVar("Word")
+
+_UNITS: dict[AxisUnit, str] = {
+    "nm": r"nm|nanomet(?:er|re)s?",
+    "cm-1": r"cm[ ^._]?[-\u2212\u207b.][1¹]|1/cm|wave[ _]?numbers?|wn",
+    "um": r"[uµμ]m|microns?|micromet(?:er|re)s?",
+}
+_SIGNALS: dict[Signal, str] = {
+    "absorbance": r"absorbance|abs|log ?\(?1/[rt]",
+    "transmittance": r"transmittance|transmission|% ?t",
+    "reflectance": r"reflectance|% ?r",
+}
+_ANY_UNIT = "|".join(_UNITS.values())
+_PREFIX = rf"x|w|a|wl|wave[ _]?length|lambda|λ|band|{_ANY_UNIT}|{'|'.join(_SIGNALS.values())}"
+_CHANNEL = re.compile(
+    rf"(?:(?P<prefix>{_PREFIX})[ _.:=-]*)?(?P<at>[+-]?[\d.][\d.,'\s]*?(?:e[+-]?\d+)?)"
+    rf"[ _.]*[(\[]?(?:{_ANY_UNIT})?[)\]]?",
+    re.IGNORECASE,
+)
+_AXIS = re.compile(
+    rf"^x$|^x[ _-]?(axis|values?)|wave[ _]?length|wellen|lambda|λ|axis|(?<![a-z])(wl|{_ANY_UNIT})(?![a-z])",
+    re.I,
+)
+_LOOKALIKES = str.maketrans("OoIl", "0011")
+
+
+def channels(names: Sequence[str], prefix: str | None = None) -> dict[int, str]:
+    """The number in each header that names a channel, by column. Channels share one prefix, or have none."""
+    if prefix:
+        given = re.compile(rf"{re.escape(key(prefix))}[.:-]?(\d[\d.,]*)")
+        found = {
+            column: match[1] for column, name in enumerate(names) if (match := given.fullmatch(key(name)))
+        }
+        if len(found) > 1:
+            return found
+    matches = {
+        column: match
+        for column, name in enumerate(names)
+        if len(name) < 60 and (match := _CHANNEL.fullmatch(name)) and is_number(match["at"])
+    }
+    prefixes = {column: (match["prefix"] or "").lower() for column, match in matches.items()}
+    counts = Counter(prefixes.values())
+    commonest = max(counts, key=lambda prefix: (counts[prefix], not prefix), default="")
+    found = {column: matches[column]["at"] for column in matches if prefixes[column] == commonest}
+    return {} if commonest and is_numbering(roughly([*found.values()])) else found  # X1, X2 are no positions
+
+
+def roughly(cells: Sequence[str]) -> Floats:
+    """Numbers before the file's decimal mark is known: good enough to tell whether they could be an axis."""
+    return np.array([float(next(iter(readings(cell).values()))) for cell in cells])
+
+
+def is_numbering(values: Floats) -> bool:
+    """Such as 1, 2, 3."""
+    return bool(values.size and values[0] in (0, 1) and (np.diff(values) == 1).all())
+
+
+def is_even(values: Floats) -> bool:
+    """Whether nearly every step is like the one before it, as on an axis with a few gaps."""
+    with np.errstate(all="ignore"):
+        steps = np.diff(values)
+        ratios = steps[1:] / steps[:-1]
+    return bool(ratios.size and np.mean((ratios > 0.45) & (ratios < 2.2)) >= 0.7)
+
+
+def check_order(axis: Floats, places: Sequence[str]) -> None:
+    steps = np.sign(np.diff(axis))
+    for step in np.flatnonzero((steps == 0) | (steps != steps[0]))[:1]:
+        fault = "repeated" if (axis == axis[step + 1]).sum() > 1 else "out of order"
+        raise InputError(
+            f"{places[step + 1]}: channel {axis[step + 1]:g} is {fault}; the spectra need their wavelengths "
+            "or wavenumbers beside them, rising or falling throughout"
+        )
+
+
+def is_damaged(name: str, axis: Floats) -> bool:
+    """Whether a header next to the channels is likelier a mistyped position than a name such as C18:1."""
+    letters = sum(map(str.isalpha, re.sub(_ANY_UNIT, "", name, flags=re.I)))
+    if not name[:1].isalpha():
+        return name.startswith("#") or (letters < 3 and bool(re.search(r"\d", name)))
+    reach = 3 * np.abs(np.diff(axis)).max()
+    numbers = re.findall(r"\d{3,}", name) if letters < 3 else []
+    if re.fullmatch(rf"({_PREFIX})[ _.]*\d\S*", name, re.I) and len(re.findall(r"[\dO]", name)) > 2:
+        return True
+    numbers += re.findall(r"^\d{3,}(?=[\d.,]*$)", name.translate(_LOOKALIKES))
+    return any(axis.min() - reach <= float(found) <= axis.max() + reach for found in numbers)
+
+
+def names_axis(name: str) -> bool:
+    return bool(_AXIS.search(name))
+
+
+def unit_in(text: str, place: str) -> AxisUnit | None:
+    found = _named(_UNITS, text)
+    if len(found) > 1:
+        raise InputError(f"{place}: the headers mix {' and '.join(found)}; give the axis in one unit")
+    return found[0] if found else None
+
+
+def signals_in(text: str) -> list[Signal]:
+    return _named(_SIGNALS, text)
+
+
+def _named(words: dict[Word, str], text: str) -> list[Word]:
+    return [word for word, form in words.items() if re.search(rf"(?<![a-z])({form})(?![a-z])", text, re.I)]
