@@ -181,7 +181,7 @@ def _rounding(number: str) -> float:
 def _time(block: Block) -> str:
     """The standard puts the year first. A date that ends in four digits could be day or month first."""
     written = block.word("LONGDATE") or block.word("DATE")
-    date = re.match(r"(\d{4}|\d\d)[/-](\d\d?)[/-](\d\d?)(?!\d)", written)
+    date = re.match(r"(\d{4}|\d\d)[/-] ?(\d\d?)[/-] ?(\d\d?)(?!\d)", written)
     if not date:
         return ""
     year, month, day = map(int, date.groups())
