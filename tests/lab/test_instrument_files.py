@@ -181,6 +181,13 @@ def test_jcamp_as_other_programs_save_it():
         assert_allclose(read_scans(saved, "a").values, [ROW])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_jcamp_titles_keep_their_accents(encoding):
+    scans = read_scans(write.jcamp(AXIS, ROW * 1000, TITLE="Kübel 7").decode().encode(encoding), "a")
+    assert scans.names == ["Kübel 7"]
+    assert_allclose(scans.values, [ROW])
+
+
 def test_jcamp_with_an_x_for_each_y_keeps_its_uneven_axis():
     assert_array_equal(read_scans(by_hand("1.0 5\n1.5 6\n3.0 7", 3, 3), "a").axis, [1, 1.5, 3])
 

@@ -2,20 +2,24 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
+from milkwatch.reading.content import as_text
 from milkwatch.reading.instruments.fields import Unreadable, iso_time, point_count
 from milkwatch.reading.instruments.jcamp_numbers import PLAIN, Line, ordinates, plain
 from milkwatch.reading.instruments.stacking import stacked
 from milkwatch.reading.scans import Scans
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.card import AxisUnit, Signal
+from milkwatch_edge.errors import InputError
 
 FORMAT = "JCAMP-DX"
 MAX_VALUES = 50_000_000  # repeats let a few bytes stand for any number of values
-START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:\$\$[^\r\n]*+\s*+)*+##")
+START = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*+(?:\$\$[^\r\n]*+\s*+)*+##")
 SIGNATURE = re.compile(rb"##[ \t]*+(?:JCAMP[-_ ]?DX|XY ?DATA|XY ?POINTS)[ \t]*+=", re.IGNORECASE)
 TABLES = ("XYDATA", "XYPOINTS")
 NOT_OPTICAL = re.compile("NMR|MASS|INTERFEROGRAM|CHROMATOGRA")
@@ -53,10 +57,14 @@ class Block:
 
 
 def recognises(content: bytes, name: str) -> bool:
-    return bool(START.match(content) and SIGNATURE.search(content, 0, 1 << 16))
+    head = content[: 1 << 16].replace(b"\0", b"")  # so that UTF-16 looks like ASCII
+    return bool(START.match(head) and SIGNATURE.search(head))
 
 
 def read(content: bytes) -> Scans:
+    if not content.isascii():
+        with suppress(InputError, UnicodeError):  # a stray byte in a remark must not cost the spectrum
+            content = as_text(content, Path(), None).read().encode()
     blocks = _blocks(content)
     if any("NTUPLES" in block.labels for block in blocks):
         raise Unreadable("it holds an NTUPLES table, which is not supported")
