@@ -1,8 +1,9 @@
-"""From the messages that arrived together to their verdicts, with one run of each model."""
+"""From the spectra that arrived together to their verdicts, with one run of each model."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from milkwatch_edge.connection import Message
 from milkwatch_edge.model import Model
 from milkwatch_edge.payload import Reading, decode
 from milkwatch_edge.plant import Instrument
+from milkwatch_edge.state import State
 from milkwatch_edge.verdict import Verdict, bad
 
 log = logging.getLogger(__name__)
@@ -19,24 +21,36 @@ log = logging.getLogger(__name__)
 FAILED = bad("internal", "milkwatch failed on this message; see the daemon's log")
 
 
-def assess_batch(batch: Sequence[tuple[Instrument, Message]]) -> list[tuple[Reading, Verdict]]:
-    """A reading and a verdict for each message, in the same order."""
-    readings = [_decode(instrument, message) for instrument, message in batch]
-    verdicts: dict[int, Verdict] = {}
-    waiting: dict[Model, dict[int, Floats]] = defaultdict(dict)
-    for row, reading in enumerate(readings):
-        if isinstance(reading.spectrum, Verdict):
-            verdicts[row] = reading.spectrum
-        else:
-            waiting[batch[row][0].model][row] = reading.spectrum
+class Assessed(NamedTuple):
+    reading: Reading
+    verdict: Verdict
+    shadow: Verdict | None
+
+
+def assess_batch(batch: Sequence[tuple[Instrument, State, Message]]) -> list[Assessed]:
+    """For each message, in the same order."""
+    readings = [_decode(*each) for each in batch]
+    verdicts: dict[tuple[int, bool], Verdict] = {}  # by row, and whether it is the shadow's
+    waiting: dict[Model, dict[tuple[int, bool], Floats]] = defaultdict(dict)
+    for row, ((_, state, _), reading) in enumerate(zip(batch, readings, strict=True)):
+        if state.mode != "production":
+            verdicts[row, False] = bad(state.mode, f"the line's state is {state.mode}")
+        elif isinstance(reading.spectrum, Verdict):
+            verdicts[row, False] = reading.spectrum
+        elif product := reading.product:
+            waiting[product.model][row, False] = reading.spectrum
+            if product.shadow:
+                waiting[product.shadow][row, True] = product.to_shadow(reading.spectrum)
     for model, spectra in waiting.items():
         verdicts.update(zip(spectra, _assess(model, list(spectra.values())), strict=True))
-    return [(reading, verdicts[row]) for row, reading in enumerate(readings)]
+    return [
+        Assessed(each, verdicts[row, False], verdicts.get((row, True))) for row, each in enumerate(readings)
+    ]
 
 
-def _decode(instrument: Instrument, message: Message) -> Reading:
+def _decode(instrument: Instrument, state: State, message: Message) -> Reading:
     try:
-        return decode(instrument, message.topic, message.payload, message.received)
+        return decode(instrument, state.product, message.topic, message.payload, message.received)
     except Exception:
         log.exception("%s: cannot decode a message", instrument.name)
         return Reading(FAILED)

@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
+from itertools import chain
 from pathlib import Path
 
 from milkwatch_edge import service
@@ -18,58 +19,117 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="milkwatch-edge", description="Turn spectra from MQTT into predictions, each with a verdict."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, action, summary in (
-        ("run", run, "run the daemon until it gets SIGTERM or Ctrl-C"),
-        ("check", check, "load the config and its models and run their self-tests; connects to nothing"),
+    for action, summary in (
+        (run, "run the daemon until it gets SIGTERM or Ctrl-C; SIGHUP reloads the config and models"),
+        (check, "load the config and its models and run their self-tests; connects to nothing"),
+        (audit, "print every change of model, config and correction, and every lab result that was refused"),
+        (export, "write stored spectra with their lab values, as a table for `milkwatch train`"),
     ):
-        command = commands.add_parser(name, help=summary, description=summary)
+        command = commands.add_parser(action.__name__, help=summary, description=summary)
         command.add_argument("config", type=Path, metavar="CONFIG.toml")
         command.set_defaults(action=action)
+    command.add_argument("--instrument", metavar="NAME", help="needed if the config has several")
+    command.add_argument("--product", metavar="NAME", help="only this product's spectra")
+    command.add_argument("--all", action="store_true", help="those without lab values too")
+    command.add_argument("--out", type=Path, metavar="TABLE.csv", help="in place of standard output")
     arguments = parser.parse_args(argv)
     # The commands import NumPy late, so that this comes first: the daemon has no use for a pool of threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments.action(arguments.config)
+        arguments.action(arguments)
     except InputError as error:
         print(f"milkwatch-edge: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        return 141
     return 0
 
 
-def check(path: Path) -> None:
+def check(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.plant import load_plant
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    for instrument in load_plant(path).instruments:
-        model, topics = instrument.model, instrument.topics
-        targets = ", ".join(each.name for each in (*model.card.targets, model.card.classes) if each)
-        print(f"{instrument.name}: {model.id}, {model.axis.size} channels, gives {targets}")
-        print(f"  in:  {topics.spectrum}, {topics.spectrum_f32}\n  out: {topics.result}")
+    for instrument in load_plant(arguments.config).instruments:
+        for product in instrument.products.values():
+            model, place = product.model, "/".join(filter(None, (instrument.name, product.name)))
+            targets = ", ".join(each.name for each in (*model.card.targets, model.card.classes) if each)
+            shadow = f"; {product.shadow.id} in shadow" if product.shadow else ""
+            print(f"{place}: {model.id}, {model.axis.size} channels, gives {targets}{shadow}")
+        topics = instrument.topics
+        print(f"  in:  {', '.join(topics.inputs())}\n  out: {topics.result}, {topics.current}")
     print("ok")
 
 
-def run(path: Path) -> None:
+def audit(arguments: argparse.Namespace) -> None:
+    from milkwatch_edge.config import load_config
+    from milkwatch_edge.history import audit_log
+    from milkwatch_edge.store import snapshot
+    from milkwatch_edge.times import format_time
+
+    with snapshot(load_config(arguments.config).state_dir) as db:
+        for entry in audit_log(db):
+            detail = "".join(character if character.isprintable() else " " for character in entry.detail)
+            print(format_time(round(entry.time)), entry.instrument or "-", entry.kind, detail, sep="\t")
+
+
+def export(arguments: argparse.Namespace) -> None:
+    from milkwatch_edge.cells import write_rows
+    from milkwatch_edge.config import load_config
+    from milkwatch_edge.export import exported
+    from milkwatch_edge.store import snapshot
+
+    config = load_config(arguments.config)
+    names = [each.name for each in config.instruments]
+    if not arguments.instrument and len(names) > 1:
+        raise InputError(f"choose one of {', '.join(names)} with --instrument")
+    with snapshot(config.state_dir) as db:
+        rows = exported(db, arguments.instrument or names[0], arguments.product, arguments.all)
+        header = next(rows)  # before the file is touched
+        try:
+            with (
+                arguments.out.open("w", encoding="utf-8")
+                if arguments.out
+                else nullcontext(sys.stdout) as file
+            ):
+                write_rows(chain([header], rows), file)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise InputError(f"{arguments.out}: cannot write it: {error.strerror}") from None
+
+
+def run(arguments: argparse.Namespace) -> None:
     signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: signals.append(number))
     service.start_logging()
 
     from milkwatch_edge.daemon import Daemon
+    from milkwatch_edge.line_metrics import LineMetrics
     from milkwatch_edge.link import Link, node_name
     from milkwatch_edge.metrics import Metrics
     from milkwatch_edge.plant import load_plant
+    from milkwatch_edge.reload import Reloader
     from milkwatch_edge.store import Store
     from milkwatch_edge.web import serving
 
-    plant = load_plant(path)
-    metrics = Metrics(plant.instruments)
-    with closing(Store(plant.config.state_dir)) as store, serving(plant.config.metrics, metrics.registry):
-        daemon = Daemon(plant, store, Link(plant, node_name(plant.config, store), metrics), metrics)
-        watchdog = service.Watchdog()
-        service.notify("READY=1")
-        while not signals:
-            daemon.turn()
-            watchdog.feed()
-        service.notify("STOPPING=1")
-        daemon.stop()
+    plant, metrics, reloader = load_plant(arguments.config), Metrics(), Reloader(arguments.config)
+    config = plant.config
+    with closing(Store(config.state_dir, config.history)) as store:
+        daemon = Daemon(plant, store, Link(plant, node_name(config, store), metrics), metrics)
+        del plant  # a reload must be able to free its models
+        metrics.registry.register(LineMetrics(lambda: daemon.lines.values()))
+        with serving(config.metrics, metrics.registry):
+            watchdog = service.Watchdog()
+            service.notify("READY=1")
+            while not set(signals) - {signal.SIGHUP}:
+                if signal.SIGHUP in signals:
+                    signals.remove(signal.SIGHUP)
+                    reloader.ask()
+                daemon.reload(reloader)
+                daemon.turn()
+                watchdog.feed()
+            service.notify("STOPPING=1")
+            daemon.stop()

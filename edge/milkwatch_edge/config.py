@@ -103,6 +103,7 @@ def _spelled_out(axis: object) -> object:
 
 
 File = Annotated[Path, AfterValidator(_beside_config)]
+Positive = Annotated[float, Field(gt=0)]
 Text = Annotated[str, Field(min_length=1, max_length=500)]
 Topic = Annotated[Text, AfterValidator(_topic)]
 Level = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_level)]
@@ -144,7 +145,13 @@ class Topics(Table):
 
     spectrum: Topic = "milkwatch/{name}/spectrum"
     spectrum_f32: Topic = "milkwatch/{name}/spectrum/f32"
+    reference: Topic = "milkwatch/{name}/reference"
+    state: Topic = "milkwatch/{name}/state"
     result: Topic = "milkwatch/{name}/result"
+    current: Topic = "milkwatch/{name}/current"
+
+    def inputs(self) -> tuple[str, ...]:
+        return self.state, self.spectrum, self.spectrum_f32, self.reference
 
     def of(self, name: str) -> Self:
         return self.model_copy(update={key: topic.replace("{name}", name) for key, topic in self})
@@ -158,15 +165,92 @@ class Fields(Table):
     time: Text = "time"
     seq: Text = "seq"
     axis: Text = "axis"
+    product: Text = "product"
 
 
-class InstrumentConfig(Table):
+class Adjustment(Table):
+    """A fixed line from the model's value to the published one."""
+
+    slope: float = Field(default=1.0, gt=0, le=100)
+    bias: float = Field(default=0.0, gt=-1e30, lt=1e30)
+
+    def __call__(self, raw: float) -> float:
+        return self.slope * raw + self.bias
+
+
+def _ordered(limits: tuple[float, float]) -> tuple[float, float]:
+    if limits[0] >= limits[1]:
+        raise ValueError("write the lower limit first, as [3.4, 3.7]")
+    return limits
+
+
+class ProductConfig(Table):
+    """The last three are by target."""
+
+    model: File | None = None
+    shadow: File | None = None
+    max_correction: dict[str, Positive] = {}
+    adjust: dict[str, Adjustment] = {}
+    specification: dict[str, Annotated[tuple[float, float], AfterValidator(_ordered)]] = {}
+
+
+class Persistence(Table):
+    """An alarm is raised by `raise_at` of the last `readings`, and cleared once only `clear_at` are left."""
+
+    readings: int = Field(default=10, ge=1, le=60)
+    raise_at: int = 5
+    clear_at: int = 1
+
+    @model_validator(mode="after")
+    def _has_hysteresis(self) -> Self:
+        if not 0 <= self.clear_at < self.raise_at <= self.readings:
+            raise ValueError("it needs 0 <= clear_at < raise_at <= readings")
+        return self
+
+
+class InstrumentConfig(ProductConfig):
     name: Level
-    model: File
+    products: dict[Level, ProductConfig] = {}
+    alarms: Persistence = Persistence()
+    silent_seconds: Positive = 60
+    smoothing_seconds: float = Field(default=30, ge=0)
+    settle_seconds: float = Field(default=30, ge=0)
+    max_cleaning_seconds: Positive = 3 * 3600
+    max_idle_seconds: Positive = 24 * 3600
+    reference_window_seconds: Positive = 30
     topics: Topics = Topics()
     fields: Fields = Fields()
     axis: Annotated[tuple[float, ...] | None, BeforeValidator(_spelled_out)] = None
     timezone: ZoneInfo | None = None
+
+    @model_validator(mode="after")
+    def _has_models(self) -> Self:
+        for name, product in self.by_product().items():
+            if not product.model:
+                raise ValueError(f"`model` is required{f', here or under products.{name}' * bool(name)}")
+        return self
+
+    def by_product(self) -> dict[str | None, ProductConfig]:
+        """A product takes each key that it does not set from its instrument."""
+        inherited = {key: getattr(self, key) for key in ProductConfig.model_fields}
+        return {
+            name: product.model_copy(
+                update={k: v for k, v in inherited.items() if k not in product.model_fields_set}
+            )
+            for name, product in self.products.items()
+        } or {None: self}
+
+
+class HistoryConfig(Table):
+    max_megabytes: float = Field(default=500, ge=1)
+    max_days: Positive = 30
+    max_days_with_lab: Positive = 730
+
+
+class SparkplugConfig(Table):
+    group: Level
+    node: Level | None = None
+    primary_host: Level | None = None
 
 
 class Config(Table):
@@ -174,6 +258,8 @@ class Config(Table):
     node: Level | None = None
     mqtt: MqttConfig
     metrics: MetricsConfig = MetricsConfig()
+    history: HistoryConfig = HistoryConfig()
+    sparkplug: SparkplugConfig | None = None
     instruments: tuple[InstrumentConfig, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -182,8 +268,12 @@ class Config(Table):
         if count > 1:
             raise ValueError(f"instruments: {count} have the name {name!r}; give each its own")
         topics = [each.topics.of(each.name) for each in self.instruments]
-        uses = Counter(topic for each in topics for topic in (each.spectrum, each.spectrum_f32))
-        uses.update({each.result for each in topics})
+        uses = Counter(
+            t for each in topics for t in (each.spectrum, each.spectrum_f32, each.reference, each.current)
+        )
+        uses.update(
+            [*{each.result for each in topics}, *{each.state for each in topics}]
+        )  # these can be shared
         for topic, count in uses.items():
             if count > 1 or re.fullmatch("milkwatch/edge/[^/]+/status", topic):
                 raise ValueError(f"instruments: the topic {topic!r} has two uses; change it under `topics`")

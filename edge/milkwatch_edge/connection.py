@@ -69,6 +69,7 @@ class Connection:
         """Raises OSError if the broker cannot be reached."""
         self.accepted, self.window, self.largest_packet = False, BATCH, 1 << 28
         self._packets: list[Packet] = []
+        self._unanswered: set[int] = set()  # paho reports a QoS 0 message as if the broker had answered it
         self._bytes, self._queued, self._closed = 0, 0, False
         self._is_v5 = config.protocol == "5"
         self._client = client = mqtt.Client(
@@ -105,6 +106,11 @@ class Connection:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = sock
 
+    @property
+    def congested(self) -> bool:
+        """Whether the socket has not yet taken all that was flushed."""
+        return self._client.want_write()
+
     def receive(self, timeout: float) -> list[Packet]:
         """All that has arrived, up to a batch, after waiting at most `timeout` for the first of it."""
         if not self._closed and not (isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()):
@@ -134,6 +140,15 @@ class Connection:
         """Gives the packet identifier that the answer will carry."""
         self._queued += 1
         return self._client.publish(topic, payload, 1, retain).mid
+
+    def show(self, topic: str, payload: bytes, seconds: int) -> None:
+        """Publish what is only of use now: retained, at QoS 0, and under MQTT 5 with an expiry."""
+        properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+        properties.MessageExpiryInterval = seconds
+        self._queued += 1
+        self._unanswered.add(
+            self._client.publish(topic, payload, 0, True, properties if self._is_v5 else None).mid
+        )
 
     def acknowledge(self, mid: int) -> None:
         self._queued += 1
@@ -203,7 +218,10 @@ class Connection:
         )
 
     def _on_publish(self, _: object, __: object, mid: int, reason: ReasonCode, ___: object) -> None:
-        self._packets.append(Answer(mid, str(reason) if reason.is_failure else None))
+        if mid in self._unanswered:
+            self._unanswered.remove(mid)
+        else:
+            self._packets.append(Answer(mid, str(reason) if reason.is_failure else None))
 
     def _on_subscribe(self, _: object, __: object, ___: int, reasons: list[ReasonCode], ____: object) -> None:
         self._packets.append(Subscribed([not reason.is_failure for reason in reasons]))

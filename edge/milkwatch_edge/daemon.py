@@ -3,16 +3,19 @@
 import logging
 import sqlite3
 import time
+from itertools import groupby
 
 from milkwatch_edge.batch import assess_batch
-from milkwatch_edge.connection import Accepted, Answer, Message
+from milkwatch_edge.connection import Accepted, Answer, Connection, Message
 from milkwatch_edge.courier import Courier
+from milkwatch_edge.current import EXPIRY_SECONDS
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.line import Line
 from milkwatch_edge.link import CaughtUp, Link
 from milkwatch_edge.metrics import Metrics
-from milkwatch_edge.plant import Instrument, Plant
+from milkwatch_edge.plant import Plant
 from milkwatch_edge.receipts import Receipts
-from milkwatch_edge.result import Result
-from milkwatch_edge.state import Spectrum, State, step
+from milkwatch_edge.reload import Reloader, audit_changes
 from milkwatch_edge.store import Store
 
 log = logging.getLogger(__name__)
@@ -23,28 +26,64 @@ STOP_SECONDS = 2.0
 # Noting a delivery is not worth a sync of its own: at worst, a crash sends that result again.
 TIDY_SECONDS, TIDY_DELIVERIES = 10.0, 2000
 MOST_UNCOMMITTED = 10_000
+HEARTBEATS = 1 << 15  # it fits a PLC's 16-bit integer
+PRUNE_SECONDS = 600.0  # a quiet line's history must age too
 
 
 class Daemon:
+    """`plant` and `lines` are replaced whole at a reload, so other threads can read them."""
+
     def __init__(self, plant: Plant, store: Store, link: Link, metrics: Metrics) -> None:
         self._store, self._link, self._metrics = store, link, metrics
-        self._inputs = plant.inputs()
-        self._states = {
-            each.name: State(**store.recall(f"state/{each.name}") or {}) for each in plant.instruments
-        }
         self._receipts = Receipts(store.recall("receipts") or ())
         self._had_session = store.recall("session") == link.client_id
         self._courier: Courier | None = None
         self._unacknowledged: list[int] = []
-        self._must_commit = self._store_failing = False
-        self._committed_at = self._turned_at = time.monotonic()
+        self.store_failing = False
+        self._committed_at = self.turned_at = time.monotonic()
+        self._shown_at, self._heartbeat = 0.0, 0
+        self.lines: dict[str, Line] = {}
+        self._take(plant)
+
+    @property
+    def connected(self) -> bool:
+        return self._courier is not None
+
+    @property
+    def undelivered(self) -> int:
+        return self._store.undelivered
+
+    def reload(self, reloader: Reloader) -> None:
+        try:
+            if not (plant := reloader.poll(self.plant)):
+                return
+        except InputError as error:
+            log.error("the reload is refused, and the daemon goes on as it was: %s", error)
+            self._store.history.audit(None, "reload refused", str(error)[:1000])
+            plant, self._must_commit = None, True
+        else:
+            self._take(plant)
+            self._link.take(plant)
+        self._metrics.reloads.labels("taken" if plant else "refused").inc()
+        self._metrics.reload_refused.set(not plant)
+
+    def _take(self, plant: Plant) -> None:
+        audit_changes(plant, self._store)
         for each in plant.instruments:
-            log.info("%s: model %s, spectra from %s", each.name, each.model.id, each.topics.spectrum)
+            if each.name in self.lines:
+                self.lines[each.name].take(each)
+        self.lines = {
+            each.name: self.lines.get(each.name) or Line(each, self._store) for each in plant.instruments
+        }
+        self._inputs = {
+            topic: [self.lines[name] for name in names] for topic, names in plant.inputs().items()
+        }
+        self.plant, self._store.history.limits, self._must_commit = plant, plant.config.history, True
+        for place, model in plant.models().items():
+            log.info("%s: model %s", place, model)
 
     def turn(self) -> None:
-        batch, waited = self._receive()
-        if batch:
-            self._assess(batch, waited)
+        arrivals = self._handle(self._receive())
         if self._commit_is_due():
             self._commit()
         if connection := self._link.connection:
@@ -55,7 +94,10 @@ class Daemon:
             if self._courier:
                 self._courier.send()
             connection.flush()
-        self._metrics.turned([message.arrived for _, message in batch], self._store.undelivered)
+            if self._courier:
+                self._show_current(connection)
+                connection.flush()
+        self._metrics.turned(arrivals, self._store.undelivered)
 
     def stop(self) -> None:
         """Deliver what can be delivered quickly. The rest is safe in the store, or at the broker."""
@@ -66,15 +108,14 @@ class Daemon:
         self._link.close()
         log.info("stopped, with %d results in the outbox", self._store.undelivered)
 
-    def _receive(self) -> tuple[list[tuple[Instrument, Message]], list[bool]]:
-        """The new spectrum messages, and whether each had waited at the broker."""
-        batch, waited = [], []
+    def _receive(self) -> list[tuple[Message, bool]]:
+        """The new messages, and whether each had waited at the broker."""
+        batch = []
         for notice in self._link.poll(TURN_SECONDS):
             self._notice_hold_up()
             if isinstance(notice, Message):
-                if instrument := self._admit(notice):
-                    batch.append((instrument, notice))
-                    waited.append(self._link.behind)
+                if self._admit(notice):
+                    batch.append((notice, self._link.behind))
             elif isinstance(notice, Answer):
                 assert self._courier
                 self._receipts.confirm(self._courier.answered(notice))
@@ -87,11 +128,11 @@ class Daemon:
                 self._unacknowledged.clear()
                 self._receipts.expect_redeliveries()
         self._notice_hold_up()
-        return batch, waited
+        return batch
 
     def _notice_hold_up(self) -> None:
-        before, self._turned_at = self._turned_at, time.monotonic()
-        if self._turned_at - before > HELD_UP_SECONDS:
+        before, self.turned_at = self.turned_at, time.monotonic()
+        if self.turned_at - before > HELD_UP_SECONDS:
             self._link.fall_behind()
 
     def _connected(self, session_present: bool) -> None:
@@ -106,51 +147,63 @@ class Daemon:
             self._store.remember("session", self._link.client_id)
             self._had_session = self._must_commit = True
 
-    def _admit(self, message: Message) -> Instrument | None:
-        """The instrument, if this is a new spectrum. Every message is acknowledged, whatever it is."""
+    def _admit(self, message: Message) -> bool:
+        """Whether this is a new message for some line. Every message is acknowledged, whatever it is."""
         if message.qos:
             self._unacknowledged.append(message.mid)
-        if not (instrument := self._inputs.get(message.topic)):
+        if not (lines := self._inputs.get(message.topic)):
             if message.topic != self._link.status_topic and self._link.connection:
-                log.warning("unsubscribing from %r, which is no longer in the config", message.topic)
+                log.warning("unsubscribing from %r, which the config does not have", message.topic)
                 self._link.connection.unsubscribe(message.topic)
                 self._metrics.skipped("unknown_topic")
-        elif message.retain:  # sent because we subscribed, not because it was measured
-            self._metrics.skipped("retained")
+        elif message.retain and message.topic != lines[0].instrument.topics.state:
+            self._metrics.skipped("retained")  # sent because we subscribed, not because it is new
         elif not self._receipts.admit(message, self._store.last + 1):
             self._metrics.skipped("redelivered")
         elif not message.qos and self._store.uncommitted_letters >= MOST_UNCOMMITTED:
             self._metrics.skipped("store_failing")
         else:
-            if not message.qos:
-                self._metrics.unqueued(instrument)
-            return instrument
-        return None
+            return True
+        return False
 
-    def _assess(self, batch: list[tuple[Instrument, Message]], waited: list[bool]) -> None:
-        store, results = self._store, []
-        for (instrument, message), late, assessed in zip(batch, waited, assess_batch(batch), strict=True):
-            before = self._states[instrument.name]
-            state, outputs = step(
-                before, Spectrum(instrument, store.new_uid(), message.received, late, *assessed)
-            )
-            if state is not before:
-                self._states[instrument.name] = state
-                store.remember(f"state/{instrument.name}", state)
-            for output in outputs:
-                if isinstance(output, Result):
-                    store.post(instrument.topics.result, output.encode())
-                    results.append(output)
-                else:
-                    log.warning(
-                        "%s: there is a gap in `seq`; readings were lost on the way here", instrument.name
-                    )
-                    self._metrics.missed(instrument, output.missed)
-        self._metrics.assessed(results)
-        self._must_commit = True
+    def _handle(self, batch: list[tuple[Message, bool]]) -> list[float]:
+        """In order of arrival, with each run of spectra assessed together. Gives the spectra's arrival times."""
+        arrivals = []
+        for are_spectra, run in groupby(batch, lambda each: self._is_spectrum(each[0])):
+            if are_spectra:
+                spectra = [(self._inputs[message.topic][0], message, waited) for message, waited in run]
+                verdicts = assess_batch(
+                    [(line.instrument, line.state, message) for line, message, _ in spectra]
+                )
+                for (line, message, waited), assessed in zip(spectra, verdicts, strict=True):
+                    line.spectrum(message, waited, assessed)
+                    arrivals.append(message.arrived)
+            else:
+                for message, _ in run:
+                    self._notify(message)
+            self._must_commit = True
+        return arrivals
+
+    def _is_spectrum(self, message: Message) -> bool:
+        topics = self._inputs[message.topic][0].instrument.topics
+        return message.topic not in (topics.state, topics.reference)
+
+    def _notify(self, message: Message) -> None:
+        for line in self._inputs[message.topic]:
+            try:
+                (line.switch if message.topic == line.instrument.topics.state else line.reference)(message)
+            except Exception:  # it would meet the same message after every restart
+                log.exception("%s: cannot use a message on %r", line.name, message.topic)
+
+    def _show_current(self, connection: Connection) -> None:
+        if (now := time.monotonic()) >= self._shown_at + 1 and not connection.congested:
+            self._shown_at, self._heartbeat = now, (self._heartbeat + 1) % HEARTBEATS
+            for line in self.lines.values():
+                payload = line.current().encode(self._heartbeat, time.time())
+                connection.show(line.instrument.topics.current, payload, EXPIRY_SECONDS)
 
     def _commit_is_due(self) -> bool:
-        if self._must_commit:
+        if self._must_commit or time.monotonic() - self._committed_at > PRUNE_SECONDS:
             return True
         deliveries = self._store.uncommitted_deliveries
         return deliveries >= (1 if time.monotonic() - self._committed_at > TIDY_SECONDS else TIDY_DELIVERIES)
@@ -161,11 +214,11 @@ class Daemon:
             self._store.commit()
         except sqlite3.Error as error:
             log.error("cannot write to the store: %s; spectra wait at the broker until that is mended", error)
-            self._store_failing = self._must_commit = True
+            self.store_failing = self._must_commit = True
         else:
-            if self._store_failing:
+            if self.store_failing:
                 log.info("the store can be written again")
                 self._link.fall_behind()
-            self._store_failing = self._must_commit = False
+            self.store_failing = self._must_commit = False
             self._committed_at = time.monotonic()
-        self._metrics.store_failing.set(self._store_failing)
+        self._metrics.store_failing.set(self.store_failing)

@@ -10,6 +10,7 @@ import secrets
 import socket
 import time
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -58,6 +59,8 @@ class Link:
         self.client_id = plant.config.mqtt.client_id or f"milkwatch-{node}"
         self._plant, self._node, self._metrics = plant, node, metrics
         self._broker, self._topics = plant.config.mqtt.url, [*plant.inputs(), self.status_topic]
+        self._asked: deque[list[str]] = deque()  # the topics of each subscription that is not yet answered
+        self._refused: set[str] = set()
         self._offline = orjson.dumps({"state": "offline", "node": node})
         self._retry_at = 0.0
         self._online = b""  # the latest status; empty until subscribed
@@ -90,6 +93,7 @@ class Link:
             elif isinstance(packet, Accepted):
                 self.behind = packet.session_present
                 self._metrics.connected.set(1)
+                self._asked, self._refused = deque([self._topics]), set()
                 self.connection.subscribe(self._topics)
                 yield packet
             else:
@@ -98,6 +102,16 @@ class Link:
                 return
         if self.behind and self._online and time.monotonic() - self._marked_at > MARK_AGAIN_SECONDS:
             self._mark()
+
+    def take(self, plant: Plant) -> None:
+        """Subscribe to a new plant's new topics, and announce its models."""
+        added = [topic for topic in plant.inputs() if topic not in self._topics]
+        self._plant, self._topics = plant, [*plant.inputs(), self.status_topic]
+        if added and self.connection and self.connection.accepted:
+            self._asked.append(added)
+            self.connection.subscribe(added)
+        elif self._online:
+            self._new_mark()
 
     def fall_behind(self) -> None:
         """The daemon has been held up, so messages have been waiting even though it stayed connected."""
@@ -138,14 +152,19 @@ class Link:
         self._retry_at = time.monotonic() + RETRY_SECONDS
 
     def _subscribed(self, answer: Subscribed) -> None:
-        refused = [topic for topic, granted in zip(self._topics, answer.granted, strict=False) if not granted]
+        refused = [
+            topic
+            for topic, granted in zip(self._asked.popleft(), answer.granted, strict=False)
+            if not granted
+        ]
         for topic in refused:
             log.error("the broker refused the subscription to %r; allow it, then restart this daemon", topic)
-        self._metrics.refused_subscriptions.set(len(refused))
+        self._refused.update(refused)
+        self._metrics.refused_subscriptions.set(len(self._refused))
         self._new_mark()
 
     def _new_mark(self) -> None:
-        models = {each.name: each.model.id for each in self._plant.instruments}
+        models = self._plant.models()
         status = {"state": "online", "node": self._node, "instruments": models, "mark": secrets.token_hex(4)}
         self._online, self._marks_answered = orjson.dumps(status), 0
         self._mark()

@@ -2,6 +2,7 @@
 
 import codecs
 import struct
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import orjson
 import pydantic_core
 
 from milkwatch_edge.axis import AxisError, Floats
-from milkwatch_edge.plant import Instrument
+from milkwatch_edge.plant import Instrument, Product
 from milkwatch_edge.times import parse_time
 from milkwatch_edge.verdict import Verdict, bad
 
@@ -29,6 +30,16 @@ class Reading:
     time: float | None = None
     seq: int | None = None
     doubts: tuple[tuple[str, str], ...] = ()
+    product_name: str | None = None
+    product: Product | None = None
+
+    @property
+    def checksum(self) -> int | None:
+        return (
+            None
+            if isinstance(self.spectrum, Verdict)
+            else zlib.crc32(np.ascontiguousarray(self.spectrum).data)
+        )
 
 
 class _Refusal(Exception):
@@ -36,15 +47,17 @@ class _Refusal(Exception):
         self.verdict = bad(reason, detail)
 
 
-def decode(instrument: Instrument, topic: str, payload: bytes, now: float) -> Reading:
+def decode(instrument: Instrument, product: str | None, topic: str, payload: bytes, now: float) -> Reading:
+    """`product` is the line's, which the spectrum's own overrides."""
     try:
         if len(payload) > LARGEST_PAYLOAD:
             raise _Refusal("too_large", f"the payload has {len(payload)} bytes; the limit is 4 MiB")
         if topic == instrument.topics.spectrum_f32:
-            return Reading(_aligned(instrument, _float32(payload), None))
-        return _from_json(instrument, payload, now)
+            spectrum = _aligned(instrument.product(product), _float32(payload), None)
+            return Reading(spectrum, product_name=product, product=instrument.product(product))
+        return _from_json(instrument, product, payload, now)
     except _Refusal as refusal:
-        return Reading(refusal.verdict)
+        return Reading(refusal.verdict, product_name=product, product=instrument.product(product))
 
 
 def _float32(payload: bytes) -> Floats:
@@ -54,20 +67,25 @@ def _float32(payload: bytes) -> Floats:
         return np.frombuffer(payload, "<f4").astype(np.float64)
 
 
-def _from_json(instrument: Instrument, payload: bytes, now: float) -> Reading:
+def _from_json(instrument: Instrument, name: str | None, payload: bytes, now: float) -> Reading:
     fields, document = instrument.config.fields, _parse(payload)
     if isinstance(document, list):
         document = {fields.values: document}
+    try:
+        name = text_id(_field(document, fields.product)) or name
+    except ValueError:
+        name = None
+    product = instrument.product(name)
     spectrum: Floats | Verdict
     try:
         values, axis = _numbers(_field(document, fields.values), fields.values), _field(document, fields.axis)
-        spectrum = _aligned(instrument, values, None if axis is None else _numbers(axis, fields.axis))
+        spectrum = _aligned(product, values, None if axis is None else _numbers(axis, fields.axis))
     except _Refusal as refusal:
         spectrum = refusal.verdict
 
     label, time, doubts = None, None, []
     try:
-        label = _id(_field(document, fields.id))
+        label = text_id(_field(document, fields.id))
     except ValueError as error:
         doubts.append(("id", str(error)))
     if (stamp := _field(document, fields.time)) is not None:
@@ -77,7 +95,13 @@ def _from_json(instrument: Instrument, payload: bytes, now: float) -> Reading:
             doubts.append(("time", str(error)))
     seq = _field(document, fields.seq)
     return Reading(
-        spectrum, label, time, seq if type(seq) is int and 0 <= seq < 1 << 63 else None, (*doubts,)
+        spectrum,
+        label,
+        time,
+        seq if type(seq) is int and 0 <= seq < 1 << 63 else None,
+        (*doubts,),
+        name,
+        product,
     )
 
 
@@ -118,9 +142,13 @@ def _numbers(items: object, name: str) -> Floats:
     raise _Refusal("malformed", f"`{name}` holds something other than numbers")
 
 
-def _aligned(instrument: Instrument, values: Floats, axis: Floats | None) -> Floats:
+def _aligned(product: Product | None, values: Floats, axis: Floats | None) -> Floats:
+    if not product:
+        raise _Refusal(
+            "product", "neither the spectrum nor the line's state names a product that the config has"
+        )
     try:
-        spectrum = instrument.align(values, axis)
+        spectrum = product.align(values, axis)
     except AxisError as error:
         raise _Refusal("axis", str(error)) from None
     # The model refuses what it sees itself, but alignment may have left the faulty channel out.
@@ -129,7 +157,7 @@ def _aligned(instrument: Instrument, values: Floats, axis: Floats | None) -> Flo
     return spectrum
 
 
-def _id(value: object) -> str | None:
+def text_id(value: object) -> str | None:
     if value is None:
         return None
     exact = type(value) in (str, int) or (isinstance(value, float) and abs(value) < 1 << 53)

@@ -1,5 +1,6 @@
 """The result message: one for every spectrum."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import orjson
@@ -17,15 +18,21 @@ class Result:
     received: float
     reading: Reading
     verdict: Verdict
+    raw_values: Mapping[str, float] | None = None
+    alarms: tuple[str, ...] = ()
 
     def encode(self) -> bytes:
-        reading, verdict, model = self.reading, self.verdict, self.instrument.model
-        limits = None if verdict.quality == "bad" else model.card.limits
+        reading, verdict, model = (
+            self.reading,
+            self.verdict,
+            self.reading.product and self.reading.product.model,
+        )
+        limits = model.card.limits if model and verdict.quality != "bad" else None
         message: dict[str, object] = {
             "uid": self.uid,
             "id": reading.id,
             "instrument": self.instrument.name,
-            "model": model.id,
+            "model": model and model.id,
             "time": None if reading.time is None else format_time(reading.time),
             "received": format_time(round(self.received, 3)),
             "quality": verdict.quality,
@@ -37,11 +44,17 @@ class Result:
             "q": verdict.q,
             "q_limit": limits and limits.q,
         }
-        if classes := model.card.classes:
+        if classes := model and model.card.classes:
             found = verdict.classification
             message["classes"] = (
                 {classes.name: {"label": found.label, "probability": found.probability}} if found else {}
             )
+        if reading.product_name is not None:
+            message["product"] = reading.product_name
+        if self.raw_values is not None:
+            message["raw_values"] = self.raw_values
+        if self.alarms:
+            message["alarms"] = self.alarms
         if reading.seq is not None:
             message["seq"] = reading.seq
         if verdict.bands:

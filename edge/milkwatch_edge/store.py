@@ -1,4 +1,4 @@
-"""The daemon's durable state: an outbox of undelivered messages and a memory of named values, in SQLite.
+"""The daemon's durable state: an outbox of undelivered messages, named values and the history, in SQLite.
 
 Changes wait in memory until `commit` writes them all with one sync. A failed commit can be tried again.
 """
@@ -6,19 +6,34 @@ Changes wait in memory until `commit` writes them all with one sync. A failed co
 import fcntl
 import secrets
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
 
+from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.history import History
 
 # Entry N takes a store from version N to N + 1. Add to the end; never edit an entry.
 MIGRATIONS = (
     """
     CREATE TABLE outbox (number INTEGER PRIMARY KEY, topic TEXT NOT NULL, payload BLOB NOT NULL);
     CREATE TABLE memory (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE readings (
+        number INTEGER PRIMARY KEY, instrument TEXT NOT NULL, uid TEXT NOT NULL, id TEXT, time REAL NOT NULL,
+        received REAL NOT NULL, product TEXT, model TEXT, result BLOB NOT NULL, scores BLOB NOT NULL, lab BLOB
+    );
+    CREATE INDEX readings_by_uid ON readings (uid);
+    CREATE INDEX readings_by_id ON readings (id) WHERE id IS NOT NULL;
+    CREATE INDEX readings_by_time ON readings (time);
+    CREATE INDEX readings_with_lab ON readings (number) WHERE lab IS NOT NULL;
+    CREATE TABLE spectra (number INTEGER PRIMARY KEY, float32 BLOB NOT NULL);
+    CREATE TABLE audit (
+        number INTEGER PRIMARY KEY, time REAL NOT NULL, instrument TEXT, kind TEXT NOT NULL, detail TEXT NOT NULL
+    );
     """,
 )
 FILE = "milkwatch.db"
@@ -33,7 +48,7 @@ class Letter(NamedTuple):
 class Store:
     """Holds a lock on its folder while it is open. `last` is the number of the latest committed letter."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, limits: HistoryConfig | None = None) -> None:
         self._letters: list[Letter] = []
         self._delivered: set[int] = set()
         self._memories: dict[str, object] = {}
@@ -44,6 +59,7 @@ class Store:
             self._lock = (folder / "lock").open("ab")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._db = _open(folder / FILE)
+            self.history = History(self._db, limits or HistoryConfig(), self.recall("last reading") or 0)
             query = "SELECT count(*), coalesce(max(number), 0) FROM outbox"
             self._stored: int
             self.last: int
@@ -87,9 +103,12 @@ class Store:
         self._memories[name] = value
 
     def recall(self, name: str) -> Any:
-        """The committed value as JSON gives it back, or None."""
-        row = self._db.execute("SELECT value FROM memory WHERE name = ?", (name,)).fetchone()
-        return row and orjson.loads(row[0])
+        """The value as JSON gives it back, or None."""
+        return (
+            orjson.loads(orjson.dumps(self._memories[name]))
+            if name in self._memories
+            else recall(self._db, name)
+        )
 
     def letters(self, after: int, limit: int, except_topics: Collection[str] = ()) -> list[Letter]:
         """The next committed, undelivered letters, oldest first."""
@@ -109,11 +128,14 @@ class Store:
 
     def commit(self) -> None:
         """Returns once the changes are on the disk itself. Raises sqlite3.Error, and then keeps them."""
+        self.remember("last reading", self.history.last)
         memories = [(name, orjson.dumps(value)) for name, value in self._memories.items()]
         with self._db:
             self._db.executemany("DELETE FROM outbox WHERE number = ?", zip(self._delivered))
             self._db.executemany("INSERT OR REPLACE INTO outbox VALUES (?, ?, ?)", self._letters)
             self._db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?)", memories)
+            self.history.write()
+        self.history.written()
         self.last += len(self._letters)
         self._stored += len(self._letters) - len(self._delivered)
         self._letters, self._delivered, self._memories = [], set(), {}
@@ -123,14 +145,38 @@ class Store:
         self._lock.close()
 
 
-def _open(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path)
+def recall(db: sqlite3.Connection, name: str) -> Any:
+    row = db.execute("SELECT value FROM memory WHERE name = ?", (name,)).fetchone()
+    return row and orjson.loads(row[0])
+
+
+@contextmanager
+def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
+    """The store as it is now, to read while the daemon goes on writing."""
+    try:
+        with closing(sqlite3.connect(f"{(folder / FILE).absolute().as_uri()}?mode=ro", uri=True)) as db:
+            db.execute("BEGIN")
+            _version(db, folder / FILE)
+            yield db
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{folder / FILE}: cannot read the store: {error}; has the daemon run, and may you read it?"
+        ) from None
+
+
+def _version(db: sqlite3.Connection, path: Path) -> int:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > len(MIGRATIONS):
         raise InputError(
             f"{path}: the store is version {version}, and this milkwatch reads up to {len(MIGRATIONS)}; "
             "upgrade milkwatch"
         )
+    return int(version)
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path)
+    version = _version(db, path)
     # FULL syncs the log at every commit; fullfsync makes that true on macOS as well.
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
     for number, script in enumerate(MIGRATIONS[version:], version + 1):

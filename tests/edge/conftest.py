@@ -18,7 +18,9 @@ def model(model_file):
 
 @pytest.fixture(scope="session")
 def make_instrument(model, model_file):
-    return lambda **keys: Instrument(InstrumentConfig(name="line1", model=model_file, **keys), model)
+    return lambda **keys: Instrument(
+        InstrumentConfig(name="line1", model=model_file, **keys), lambda _: model
+    )
 
 
 @pytest.fixture

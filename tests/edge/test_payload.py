@@ -22,7 +22,8 @@ def message(payload, topic="milkwatch/line1/spectrum"):
 
 
 def event(instrument, *content):
-    return Spectrum(instrument, "uid", 0.0, False, *batch.assess_batch([(instrument, message(*content))])[0])
+    reading, verdict, _ = batch.assess_batch([(instrument, State(), message(*content))])[0]
+    return Spectrum(instrument, "uid", 0.0, False, reading, verdict)
 
 
 def result(instrument, *content):
@@ -106,8 +107,8 @@ def test_a_fault_of_our_own_costs_one_reading_only(make_instrument, model, monke
 
     monkeypatch.setattr(model, "assess", fragile)
     messages = [message(GOOD), message([999, *GOOD[1:]]), message(GOOD)._replace(payload=None), message(GOOD)]
-    assessed = batch.assess_batch([(make_instrument(), each) for each in messages])
-    assert [verdict.reasons for _, verdict in assessed] == [(), ("internal",), ("internal",), ()]
+    assessed = batch.assess_batch([(make_instrument(), State(), each) for each in messages])
+    assert [verdict.reasons for _, verdict, _ in assessed] == [(), ("internal",), ("internal",), ()]
 
 
 ANY = st.recursive(

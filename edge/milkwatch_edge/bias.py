@@ -1,0 +1,74 @@
+"""Tracking a drifting bias from a few noisy lab results, some of which are wrong."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+DAY = 86400.0
+# All in units of the noise's variance. Nobody knows how fast an instrument drifts, so three Kalman filters assume
+# three rates for each day, and each counts as much as it has foreseen the lab's results.
+DRIFTS = (0.002, 0.02, 0.15)
+LEAST_DAYS, MOST_DAYS = 0.25, 10.0  # what the time between two results counts for
+START = 0.3  # the bias's variance before any result
+MEMORY = 0.97  # how much of a filter's record carries over to the next result
+CLIP = 2.0  # SDs: a larger surprise moves the estimate no further
+GROSS = 4.0  # SDs: a surprise this large is ignored, unless the results before it agreed with it
+PRIOR_RESULTS = 8  # how many results the model's own held-out error counts for
+
+
+@dataclass(frozen=True, slots=True)
+class Bias:
+    """Predicted minus true, with its SD; and `sep`, the scatter of single results about it."""
+
+    value: float
+    sd: float
+    sep: float
+
+    @property
+    def likely(self) -> float:
+        """The value, shrunk to 0 as far as it could be chance."""
+        return self.value * max(0.0, 1 - (self.sd / self.value) ** 2) if self.value else 0.0
+
+
+def estimate(times: Sequence[float], errors: Sequence[float], rmse: float) -> Bias:
+    """From errors (predicted minus lab) in the order of their readings' times, and the model's held-out RMSE."""
+    jumps = [abs(b - a) for a, b in pairwise(errors)]
+    seen = median(jumps) / 0.9539 if len(jumps) >= 4 else rmse  # neighbours share their bias, so it cancels
+    sep = math.sqrt((PRIOR_RESULTS * rmse**2 + len(jumps) * seen**2) / (PRIOR_RESULTS + len(jumps)))
+    days = [min(max((b - a) / DAY, LEAST_DAYS), MOST_DAYS) for a, b in pairwise([*times[:1], *times])]
+    runs = [_filtered(days, [error / sep for error in errors], drift) for drift in DRIFTS]
+    best = max(score for score, _, _ in runs)
+    weights = [math.exp(score - best) for score, _, _ in runs]
+    shares = [
+        (weight / sum(weights), level, variance)
+        for weight, (_, level, variance) in zip(weights, runs, strict=True)
+    ]
+    mean = sum(share * level for share, level, _ in shares)
+    spread = sum(share * (variance + (level - mean) ** 2) for share, level, variance in shares)
+    return Bias(mean * sep, math.sqrt(spread) * sep, sep)
+
+
+def _filtered(days: Sequence[float], errors: Sequence[float], drift: float) -> tuple[float, float, float]:
+    """A random walk's log likelihood, level and variance, for errors whose noise has a variance of 1."""
+    score, level, variance, strays = 0.0, 0.0, START, list[float]()
+    for elapsed, error in zip(days, errors, strict=True):
+        variance += drift * elapsed
+        sd = math.sqrt(variance + 1)
+        surprise = (error - level) / sd
+        score = MEMORY * score - math.log(sd) - min(surprise**2, GROSS**2) / 2
+        if abs(surprise) <= GROSS:
+            gain, strays = variance / sd**2, []
+            level += gain * sd * min(max(surprise, -CLIP), CLIP)
+            variance *= 1 - gain
+        elif (
+            len(strays := [*strays[-2:], error]) == 3
+            and max(strays) - min(strays) < GROSS + abs(error - level) / 4
+        ):
+            level, variance, strays = (
+                median(strays),
+                0.5,
+                [],
+            )  # three in a row agree: the instrument has jumped
+    return score, level, variance

@@ -1,0 +1,210 @@
+"""One instrument while the daemon runs: it hands events to the pure functions, and their outcomes to the store.
+
+Each attribute is replaced whole, so the web server's threads can read them at any time.
+"""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import get_args
+
+import orjson
+
+from milkwatch_edge import lab
+from milkwatch_edge.batch import Assessed
+from milkwatch_edge.connection import Message
+from milkwatch_edge.current import Current, Smoothed, current, smoothed
+from milkwatch_edge.feedback import Check, Feedback
+from milkwatch_edge.history import Row
+from milkwatch_edge.model import Model
+from milkwatch_edge.notices import Switch, parse_notice
+from milkwatch_edge.plant import Instrument, Product
+from milkwatch_edge.result import Result
+from milkwatch_edge.state import Gap, Spectrum, State, Switched, step
+from milkwatch_edge.store import Store
+from milkwatch_edge.verdict import Quality, Verdict
+
+log = logging.getLogger(__name__)
+
+TREND = 300  # results kept in memory, for the status page
+
+
+class Line:
+    """`feedback` is by product and model id, the shadows' too. The counters start at 0 with the daemon."""
+
+    def __init__(self, instrument: Instrument, store: Store) -> None:
+        self._store, self.name = store, instrument.name
+        stored = store.recall(f"state/{self.name}") or {}
+        self.state = State(**stored | {"alarms": tuple(stored.get("alarms", ()))})
+        self.average, self.heard_at = Smoothed(), time.monotonic()
+        self.trend: deque[bytes] = deque(maxlen=TREND)  # as published
+        self.last_received = 0.0
+        self.last_good: Verdict | None = None
+        self.ratios: tuple[float, float] | None = None  # the latest T² and Q over their limits
+        self.readings = Counter(dict.fromkeys(get_args(Quality), 0))
+        self.references = Counter(dict.fromkeys(get_args(lab.Outcome), 0))
+        self.missed = self.unqueued = self.unreadable_states = 0
+        self.feedback: dict[tuple[str | None, str], Feedback] = {}
+        self.take(instrument)
+
+    def take(self, instrument: Instrument) -> None:
+        """Run this configuration from now on. What the lab has said of a model stays with that model."""
+        feedback = {}
+        for product in instrument.products.values():
+            if product.shadow:
+                feedback[product.name, product.shadow.id] = self._recalled(
+                    product, Feedback(product.shadow, {}, {}, shadow=True)
+                )
+            active = Feedback(product.model, product.adjust, product.max_correction)
+            feedback[product.name, product.model.id] = self._recalled(product, active)
+        for (name, model), each in feedback.items():
+            self._store.remember(f"axis/{model}", each.model.card.axis.values)
+            if (name, model) in self.feedback:
+                self._note_corrections(name, self.feedback[name, model], each)
+        self.instrument, self.feedback = instrument, feedback
+        if not instrument.watches(self.state.recent):
+            self._become(replace(self.state, recent={}, alarms=()))
+
+    @property
+    def product(self) -> Product | None:
+        return self.instrument.product(self.state.judged_as or self.state.product)
+
+    def current(self) -> Current:
+        instrument = self.instrument
+        return current(self.average, self.state.mode, instrument.config, instrument.outputs, time.monotonic())
+
+    def alarms(self) -> list[str]:
+        """Those raised by readings, by the lab, and by time passing."""
+        state, config = self.state, self.instrument.config
+        if state.mode != "production":
+            most = config.max_cleaning_seconds if state.mode == "cleaning" else config.max_idle_seconds
+            return [f"long_{state.mode}"] * (time.time() - state.since > most)
+        feedback = self.feedback.get((p.name, p.model.id)) if (p := self.product) else None
+        standings = feedback.standings if feedback else {}
+        biased = [f"bias:{name}" for name, standing in standings.items() if standing.is_large]
+        return [
+            *state.alarms,
+            *biased,
+            *["silent"] * (time.monotonic() - self.heard_at > config.silent_seconds),
+        ]
+
+    def spectrum(self, message: Message, waited: bool, assessed: Assessed) -> None:
+        reading, store, product = assessed.reading, self._store, assessed.reading.product
+        feedback = self.feedback[product.name, product.model.id] if product else None
+        event = Spectrum(
+            self.instrument, store.new_uid(), message.received, waited, reading, assessed.verdict, feedback
+        )
+        state, outputs = step(self.state, event)
+        self._become(state)
+        self.heard_at = message.arrived
+        if not message.qos:
+            if not self.unqueued:
+                log.warning(
+                    "%s publishes at QoS 0, so its spectra are lost while this daemon is away", self.name
+                )
+            self.unqueued += 1
+        for output in outputs:
+            if isinstance(output, Gap):
+                log.warning("%s: there is a gap in `seq`; readings were lost on the way here", self.name)
+                self.missed += output.missed
+            else:
+                self._keep(output, assessed)
+                self.average = smoothed(self.average, output, waited, message.arrived)
+
+    def switch(self, message: Message) -> None:
+        try:
+            switch = parse_notice(Switch, message.payload)
+        except ValueError as error:
+            log.error("%s: a state message was ignored: %s", self.name, error)
+            self.unreadable_states += 1
+            return
+        state, _ = step(self.state, Switched(switch, message.received))
+        if (state.mode, state.product) != (self.state.mode, self.state.product):
+            log.info("%s: %s, product %r", self.name, state.mode, state.product)
+            self.average, self.heard_at = Smoothed(), message.arrived
+            self.last_good = self.ratios = None
+            self._become(state)
+
+    def reference(self, message: Message) -> None:
+        history, instrument = self._store.history, self.instrument
+        match = lab.match(message.payload, instrument.config, instrument.outputs, history, message.received)
+        self.references[match.outcome] += 1
+        if match.detail:
+            history.audit(self.name, f"lab result {match.outcome}", match.detail)
+            log.info("%s: a lab result is %s: %r", self.name, match.outcome, match.detail)
+        if row := match.row:
+            history.add(row)
+            for model, raw in orjson.loads(row.scores).items():
+                if before := self.feedback.get((row.product, model)):
+                    after = before.checked(Check(row.number, row.time, raw, orjson.loads(row.lab or b"{}")))
+                    self.feedback = self.feedback | {(row.product, model): after}
+                    self._note_corrections(row.product, before, after)
+
+    def _become(self, state: State) -> None:
+        for alarm in set(state.alarms) ^ set(self.state.alarms):
+            log.warning("%s: the alarm %s is %s", self.name, alarm, "on" if alarm in state.alarms else "off")
+        self.state = state
+        self._store.remember(f"state/{self.name}", state)
+
+    def _keep(self, result: Result, assessed: Assessed) -> None:
+        reading, verdict, history, encoded = (
+            result.reading,
+            result.verdict,
+            self._store.history,
+            result.encode(),
+        )
+        self._store.post(self.instrument.topics.result, encoded)
+        product, fair = reading.product, "settling" not in verdict.reasons
+        row = Row(
+            history.last + 1,
+            self.name,
+            result.uid,
+            reading.id,
+            result.received if reading.time is None else reading.time,
+            result.received,
+            product.name if product else None,
+            product.model.id if product else None,
+            encoded,
+            orjson.dumps(dict(_scores(assessed)) if fair else {}),
+        )
+        spectrum = reading.spectrum
+        history.add(row, None if verdict.quality == "bad" or isinstance(spectrum, Verdict) else spectrum)
+        self.trend.append(encoded)
+        self.last_received = result.received
+        if verdict.quality == "good":
+            self.last_good = verdict
+        if product and verdict.t2 is not None and verdict.q is not None:
+            limits = product.model.card.limits
+            self.ratios = verdict.t2 / limits.t2, verdict.q / limits.q
+        self.readings[verdict.quality] += 1
+
+    def _recalled(self, product: Product, feedback: Feedback) -> Feedback:
+        if known := self.feedback.get((product.name, feedback.model.id)):
+            return feedback.having(list(known.checks), known.corrections)
+        checks, corrections = self._store.recall(self._key(product.name, feedback.model)) or ([], {})
+        return feedback.having([Check(*check) for check in checks], corrections)
+
+    def _note_corrections(self, product: str | None, before: Feedback, after: Feedback) -> None:
+        self._store.remember(
+            self._key(product, after.model), ([*map(tuple, after.checks)], after.corrections)
+        )
+        for name in sorted(before.corrections.keys() | after.corrections.keys()):
+            old, new = before.corrections.get(name, 0), after.corrections.get(name, 0)
+            if old != new:
+                detail = (
+                    f"{name} of {after.model.id}{f' for {product}' * bool(product)}: {old:+.4g} to {new:+.4g}"
+                )
+                self._store.history.audit(self.name, "correction", detail)
+
+    def _key(self, product: str | None, model: Model) -> str:
+        return f"feedback/{self.name}/{product or ''}/{model.id}"
+
+
+def _scores(assessed: Assessed) -> Iterator[tuple[str, object]]:
+    """Each model's raw values, unless its monitor flagged the spectrum: that error would say nothing of its bias."""
+    if product := assessed.reading.product:
+        for model, verdict in ((product.shadow, assessed.shadow), (product.model, assessed.verdict)):
+            if model and verdict and verdict.values and not {"t2", "q"} & set(verdict.reasons):
+                yield model.id, verdict.values
