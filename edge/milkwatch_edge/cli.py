@@ -121,7 +121,7 @@ def run(arguments: argparse.Namespace) -> None:
         daemon = Daemon(plant, store, Link(plant, node_name(config, store), metrics), metrics)
         del plant  # a reload must be able to free its models
         metrics.registry.register(LineMetrics(lambda: daemon.lines.values()))
-        with serving(config.metrics, metrics.registry):
+        with serving(config.metrics, metrics.registry, daemon):
             watchdog = service.Watchdog()
             service.notify("READY=1")
             while not set(signals) - {signal.SIGHUP}:

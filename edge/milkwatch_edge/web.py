@@ -18,7 +18,7 @@ STALLED_SECONDS = 5.0
 
 
 @contextmanager
-def serving(config: MetricsConfig, metrics: CollectorRegistry) -> Iterator[int]:
+def serving(config: MetricsConfig, metrics: CollectorRegistry, daemon: object) -> Iterator[int]:
     """Serves on threads of its own, and gives the port."""
 
     class Handler(MetricsHandler):
