@@ -142,7 +142,7 @@ def speed() -> None:
         )
 
 
-def _finer(spectra: Spectra, channels: int) -> Spectra:
+def finer(spectra: Spectra, channels: int) -> Spectra:
     axis = np.linspace(spectra.axis.min(), spectra.axis.max(), channels)
     order = np.argsort(spectra.axis)
     values = np.array([np.interp(axis, spectra.axis[order], row[order]) for row in spectra.values])
@@ -152,7 +152,7 @@ def _finer(spectra: Spectra, channels: int) -> Spectra:
 def scale() -> None:
     sets = [simulate_milk(rows, replicates=1) for rows in (1000, 10_000, 200)]
     with TemporaryDirectory() as folder:
-        for spectra in (*sets[:2], _finer(sets[2], 14_416)):
+        for spectra in (*sets[:2], finer(sets[2], 14_416)):
             cost = train_command(spectra, SIMULATED, model := Path(folder, "milk.onnx"))
             print(
                 f"simulated {spectra.values.shape}: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} CPU s, "

@@ -6,8 +6,6 @@ Between readings, the same run times a plain synced write and a plain trip throu
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -17,8 +15,9 @@ import numpy as np
 import orjson
 import psutil
 
+from benchmarks.cost import train_command
 from milkwatch.simulate import TARGETS, simulate_milk
-from milkwatch.writing import write_table
+from milkwatch.spectra import Spectra
 from tests.rig.broker import Mosquitto
 from tests.rig.client import Collector
 from tests.rig.daemon import Daemon
@@ -26,15 +25,16 @@ from tests.rig.daemon import Daemon
 RATE = 50
 STARTS = 5
 BACKLOG = 5000
+EVERYTHING = """shadow = "{}"
+max_correction = {{ protein = 0.3 }}
+specification = {{ fat = [3, 8] }}
+[sparkplug]
+group = "dairy"
+"""
 
 
-def train(folder: Path) -> Path:
-    table, model = folder / "simulated.csv", folder / "simulated.onnx"
-    with table.open("w", encoding="utf-8") as file:
-        write_table(simulate_milk(120), file)
-    targets = [f"--target={name}" for name in TARGETS]
-    command = [sys.executable, "-m", "milkwatch", "train", str(table), *targets, f"--out={model}"]
-    subprocess.run(command, check=True, stdout=sys.stderr)
+def train(model: Path, seed: int) -> Path:
+    train_command(simulate_milk(120, seed=seed), TARGETS, model)
     return model
 
 
@@ -48,10 +48,10 @@ def start_up(daemon: Daemon) -> None:
     print(f"start to subscribed: median {np.median(seconds):.2f} s, worst {max(seconds):.2f} s of {STARTS}")
 
 
-def latency(collector: Collector, payloads: list[bytes], folder: Path) -> None:
+def latency(collector: Collector, payloads: list[bytes], folder: Path, lab: Spectra | None) -> None:
     sent, echoed, syncs = [], [], []
     with (folder / "sync").open("wb", buffering=0) as file:
-        for payload in payloads:
+        for number, payload in enumerate(payloads):
             sent.append(time.perf_counter())
             collector.send(payload)
             time.sleep(0.5 / RATE)
@@ -61,6 +61,9 @@ def latency(collector: Collector, payloads: list[bytes], folder: Path) -> None:
             echoed.append(time.perf_counter())
             syncs.append(echoed[-1] - began)
             collector.send(payload, "bench/echo")
+            if lab and number % 20 == 0:
+                values = {name: float(lab.columns[name][number]) for name in TARGETS}
+                collector.send({"id": number, "values": values}, "milkwatch/line1/reference")
             time.sleep(max(0, sent[-1] + 1 / RATE - time.perf_counter()))
     collector.results(len(payloads))
 
@@ -93,20 +96,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--readings", type=int, default=1000)
     parser.add_argument("--model", type=Path, help="a model of simulated milk, to save training one")
+    parser.add_argument("--everything", action="store_true", help="with a shadow, lab results and Sparkplug")
     arguments = parser.parse_args()
-    spectra = simulate_milk(arguments.readings, replicates=1, seed=1).values.round(6)
+    milk = simulate_milk(arguments.readings, replicates=1, seed=2)
+    spectra = milk.values.round(6)
     payloads = [orjson.dumps({"id": n, "values": values.tolist()}) for n, values in enumerate(spectra)]
     with ExitStack() as stack:
         # Not /tmp, which is often in memory, where a sync costs nothing.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         broker = Mosquitto(folder / "broker")
-        daemon = Daemon(folder / "edge", broker.url, (arguments.model or train(folder)).resolve())
+        model = (arguments.model or train(folder / "milk.onnx", 0)).resolve()
+        settings = EVERYTHING.format(train(folder / "shadow.onnx", 1)) if arguments.everything else ""
+        daemon = Daemon(folder / "edge", broker.url, model, instrument=settings)
         stack.callback(broker.start().kill)
         stack.callback(daemon.kill)
         collector = Collector(broker.port, ("milkwatch/+/result", "bench/echo"))
         stack.callback(collector.close)
         start_up(daemon)
-        latency(collector, payloads, folder)
+        latency(collector, payloads, folder, milk if arguments.everything else None)
         print(f"resident: {psutil.Process(daemon.pid).memory_info().rss / 1e6:.0f} MB")
         backlog(daemon, collector, payloads)
 

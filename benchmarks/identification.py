@@ -1,6 +1,7 @@
 """Identification beside scikit-learn: `python -m benchmarks.identification [default] [unknown] [peak_sparse]`."""
 
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,9 @@ def peak_sparse() -> None:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings(
+        "ignore", "y_pred contains classes not in y_true"
+    )  # "unknown" is meant to be wrong
     for part in (default, unknown, peak_sparse):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

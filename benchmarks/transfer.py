@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from chemotools.adaptation import PiecewiseDirectStandardization  # type: ignore[import-untyped]
 
-from benchmarks.calibration import _finer, faults, flagged
+from benchmarks.calibration import faults, finer, flagged
 from benchmarks.cohort import COHORT, rmse, split
 from benchmarks.cost import side_by_side
 from milkwatch import columns
@@ -65,7 +65,7 @@ def corn() -> None:
 
 
 def scale() -> None:
-    milk = _finer(simulate_milk(60, replicates=1), 14_416)
+    milk = finer(simulate_milk(60, replicates=1), 14_416)
     content, first = train(milk, ["fat", "protein"], name="fine")[0], milk.take(np.arange(PAIRS))
     noise = np.random.default_rng(1).normal(0, 1e-3, first.values.shape)
     second, start = replace(first, values=1.1 * first.values + 0.02 + noise), time.process_time()

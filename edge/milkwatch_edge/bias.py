@@ -9,9 +9,9 @@ from statistics import median
 DAY = 86400.0
 # All in units of the noise's variance. Nobody knows how fast an instrument drifts, so three Kalman filters assume
 # three rates for each day, and each counts as much as it has foreseen the lab's results.
-DRIFTS = (0.002, 0.02, 0.15)
+DRIFTS = (0.005, 0.05, 0.2)
 LEAST_DAYS, MOST_DAYS = 0.25, 10.0  # what the time between two results counts for
-START = 0.3  # the bias's variance before any result
+START = 0.5  # the bias's variance before any result
 MEMORY = 0.97  # how much of a filter's record carries over to the next result
 CLIP = 2.0  # SDs: a larger surprise moves the estimate no further
 GROSS = 4.0  # SDs: a surprise this large is ignored, unless the results before it agreed with it
@@ -34,9 +34,7 @@ class Bias:
 
 def estimate(times: Sequence[float], errors: Sequence[float], rmse: float) -> Bias:
     """From errors (predicted minus lab) in the order of their readings' times, and the model's held-out RMSE."""
-    jumps = [abs(b - a) for a, b in pairwise(errors)]
-    seen = median(jumps) / 0.9539 if len(jumps) >= 4 else rmse  # neighbours share their bias, so it cancels
-    sep = math.sqrt((PRIOR_RESULTS * rmse**2 + len(jumps) * seen**2) / (PRIOR_RESULTS + len(jumps)))
+    sep = _scatter(errors, rmse)
     days = [min(max((b - a) / DAY, LEAST_DAYS), MOST_DAYS) for a, b in pairwise([*times[:1], *times])]
     runs = [_filtered(days, [error / sep for error in errors], drift) for drift in DRIFTS]
     best = max(score for score, _, _ in runs)
@@ -48,6 +46,16 @@ def estimate(times: Sequence[float], errors: Sequence[float], rmse: float) -> Bi
     mean = sum(share * level for share, level, _ in shares)
     spread = sum(share * (variance + (level - mean) ** 2) for share, level, variance in shares)
     return Bias(mean * sep, math.sqrt(spread) * sep, sep)
+
+
+def _scatter(errors: Sequence[float], rmse: float) -> float:
+    """From differences between near neighbours, in which the bias cancels; and from `rmse` while there are few."""
+    jumps = sorted(abs(b - a) for lag in (1, 2) for a, b in zip(errors, errors[lag:], strict=False))
+    if len(errors) < 5:
+        return rmse
+    # Of normal noise, a third of such differences are under 0.609 SDs. Wrong results hardly move that point.
+    seen = max(jumps[len(jumps) // 3] / 0.609, rmse / 2)
+    return float(rmse * (seen / rmse) ** (len(errors) / (len(errors) + PRIOR_RESULTS)))
 
 
 def _filtered(days: Sequence[float], errors: Sequence[float], drift: float) -> tuple[float, float, float]:

@@ -1,6 +1,5 @@
 """The model file: the compiled graph with its card, proven against the Python pipeline."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -13,7 +12,7 @@ from milkwatch.blend import summary
 from milkwatch.calibration import Calibration
 from milkwatch.columns import key
 from milkwatch.compiler import graph
-from milkwatch.fingerprints import fingerprints
+from milkwatch.fingerprints import data_hash, fingerprints
 from milkwatch.validation import errors
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.card import (
@@ -91,9 +90,6 @@ def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
 def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
     data, monitor, settings = calibration.data, calibration.monitor, calibration.recipe.monitor
     watched, units = calibration.window.axis_, calibration.recipe.units
-    digest = hashlib.sha256()
-    for array in (data.axis, data.x, data.y, *([data.classes.numbers] if data.classes else [])):
-        digest.update(np.ascontiguousarray(array, dtype="<f8").data)
     return Card(
         name=labels.name,
         axis=Axis(
@@ -110,7 +106,7 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
             bands=tuple((watched[band].min(), watched[band].max()) for band in monitor.statistics.bands),
         ),
         training=Training(
-            sha256=digest.hexdigest(),
+            sha256=data_hash(data.axis, data.x, data.y, data.classes.numbers if data.classes else ()),
             rows=len(data),
             samples=len(np.unique(data.samples)),
             folds=f"{calibration.folds} folds by {labels.held_out_by}",

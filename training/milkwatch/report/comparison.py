@@ -9,9 +9,10 @@ from milkwatch.columns import key
 from milkwatch.comparison import Score
 from milkwatch.dataset import Dataset
 from milkwatch.export import LIBRARIES
+from milkwatch.fingerprints import data_hash
 from milkwatch.recipe import Recipe
 from milkwatch.report.page import Cell, Figure, Finding, Section, Table, amount, figure, page, with_unit
-from milkwatch.report.record import data_hash, identity, recipe_listing
+from milkwatch.report.record import identity, recipe_listing
 from milkwatch_edge.plot import BLUE, GREY, INK, PALE, Dots, Line, Scale, Spans
 
 HEADER = ("Recipe", "RMSE", "Median error", "Difference (95%)", "Test", "Corrected p", "Cohen's d", "Verdict")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from milkwatch import columns
+from milkwatch.fingerprints import data_hash
 from milkwatch.report import residuals
 from milkwatch.report.page import Block, Finding, Section, Table, Tone
-from milkwatch.report.record import data_hash, record
+from milkwatch.report.record import record
 from milkwatch.report.spectra import UNITS, broken, raw, readable, spread
 from milkwatch.spectra import Spectra
 from milkwatch_edge.card import Axis, Card

@@ -1,16 +1,13 @@
 """What ties a report to its model and data: the recipe, hashes and versions."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import tomli_w
 
 from milkwatch.report.page import Listing, Section, Table
 from milkwatch.report.spectra import UNITS
 from milkwatch.spectra import Spectra
-from milkwatch_edge.axis import Floats
 from milkwatch_edge.card import Card
 
 
@@ -23,13 +20,6 @@ def simulation_warnings(card: Card, spectra: Spectra) -> list[str]:
     if card.training.simulated:
         return ["The model was trained on simulated spectra, so it is not for real milk."]
     return ["These spectra are simulated."] if spectra.simulated else []
-
-
-def data_hash(*arrays: Floats) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array, dtype="<f8").data)
-    return digest.hexdigest()
 
 
 def recipe_listing(title: str, recipe: Mapping[str, Any]) -> Listing:
