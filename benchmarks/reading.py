@@ -3,8 +3,8 @@
 Run as `python -m benchmarks.reading`. Times are CPU seconds, the best of interleaved rounds.
 """
 
+import resource
 import time
-import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import psutil
 
 from milkwatch.reading import read_spectra
 from milkwatch.simulate import simulate_milk
@@ -39,14 +40,15 @@ def table(folder: Path) -> None:
         for row in range(ROWS):
             facts = (milk.columns[name][row % DISTINCT] for name in ("time", "fat"))
             print(f"S{row}", *facts, lines[row % DISTINCT], sep=",", file=file)
-    ours, peer = cpu_seconds(partial(read_spectra, path), partial(pd.read_csv, path), rounds=3)
-    tracemalloc.start()
+    before = psutil.Process().memory_info().rss
     values = read_spectra(path).values
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before  # taken before pandas runs
+    ours, peer = cpu_seconds(partial(read_spectra, path), partial(pd.read_csv, path), rounds=3)
     np.testing.assert_allclose(values[-DISTINCT:], milk.values[:DISTINCT], atol=1e-6)
     print(f"{values.shape} table: {ours:.2f} s, pandas {peer:.2f} s, ratio {ours / peer:.2f} (at most 1.5)")
-    print(f"Peak allocation: {peak / 1e6:.0f} MB, {peak / values.nbytes:.2f} times the array (at most 3)")
+    print(
+        f"Peak resident memory added: {peak / 1e6:.0f} MB, {peak / values.nbytes:.2f} times the array (at most 3)"
+    )
 
 
 def folders(folder: Path) -> None:

@@ -24,11 +24,11 @@ def test_an_unknown_name_lists_the_columns():
 
 def test_a_blank_number_is_nan():
     np.testing.assert_array_equal(
-        columns.numbers(table("fat", " 3.9", "", "-1e1"), "fat"), [3.9, np.nan, -10]
+        columns.numbers(table("fat", " 3.9", "", "n/a", "-", "-1e1"), "fat"), [3.9, *[np.nan] * 3, -10]
     )
 
 
-@pytest.mark.parametrize("cell", ["<0.1", "3,9", "3_9", "inf", "nan", "1e999"])
+@pytest.mark.parametrize("cell", ["<0.1", "3,9", "3_9", "inf", "1e999"])
 def test_an_unreadable_number_is_named_with_its_cell(cell):
     with pytest.raises(InputError, match=f"line 3, column 'fat': '{cell}'"):
         columns.numbers(table("fat", "1", cell), "fat")

@@ -1,3 +1,4 @@
+import gzip
 import io
 
 import numpy as np
@@ -6,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from milkwatch.reading import read_spectra, rows, table
+from milkwatch.columns import is_blank, text
+from milkwatch.reading import Input, read_spectra
 from milkwatch.spectra import Spectra
 from milkwatch.writing import write_rows, write_table
 from milkwatch_edge.errors import InputError
@@ -20,11 +22,11 @@ seeded = settings(derandomize=True, max_examples=100, deadline=None)
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
 
-    def read(*contents):
+    def read(*contents, **settings):
         paths = [folder / f"{letter}.csv" for letter, _ in zip("abc", contents, strict=False)]
-        for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_spectra(paths)
+        for path, body in zip(paths, contents, strict=True):
+            path.write_bytes(body if isinstance(body, bytes) else body.encode())
+        return read_spectra(paths, Input(**settings))
 
     return read
 
@@ -43,6 +45,17 @@ def read(tmp_path_factory):
         pytest.param('"' + CLEAN.rstrip().replace(",", '","').replace("\n", '"\n"') + '"', id="quoted"),
         pytest.param(CLEAN.replace("0.1", "+.1").replace(",3\n", ",03.\n"), id="numbers that are not JSON"),
         pytest.param(CLEAN.replace("b,", CLEAN.splitlines()[0] + "\nb,"), id="header again"),
+        pytest.param("Milk spectra,2027\nsep=,\n" + CLEAN + "End of report\n", id="title and footer"),
+        pytest.param(CLEAN.replace(",", "\t").encode("utf-16"), id="Excel's Unicode text"),
+        pytest.param(CLEAN.replace(",", ";").replace(".", ","), id="decimal commas"),
+        pytest.param(
+            CLEAN.replace("0.1,0.2,0.3", '"0,1","0,2","0,3"').replace("3.9", '"3,9"'), id="quoted commas"
+        ),
+        pytest.param(CLEAN.replace("b,,", "b,n/a,").replace(",", "  "), id="spaces"),
+        pytest.param(gzip.compress(CLEAN.encode(), mtime=0), id="gzip"),
+        pytest.param(CLEAN.replace(",100", ",X100"), id="R's headers"),
+        pytest.param(CLEAN.replace("sample,", ","), id="unnamed samples"),
+        pytest.param("sample,007,b\nfat,3.9,-\n1000,0.1,-1\n1002.5,0.2,2e-3\n1005,0.3,3\n", id="columns"),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, content):
@@ -71,20 +84,28 @@ def test_an_unreadable_channel_is_nan_and_harms_nothing_else(read, cell):
         ("", "a.csv: the file is empty"),
         ("sample,1,2\n", "no spectrum"),
         ("sample,fat\na,1\n", "line 1: found no channels"),
-        (CLEAN.replace(",", ";"), "semicolons"),
-        (CLEAN.replace(",", ";").replace(".", ","), "semicolons"),
-        (CLEAN.replace(",", "\t"), "tabs"),
-        ("Milk spectra,2027\n" + CLEAN, "the first row must be the header"),
-        (CLEAN.replace("1005", "1002.50"), "column 5: channel 1002.50 is repeated"),
+        (CLEAN.replace("1005", "1002.50"), "column 5: channel 1002.5 is repeated"),
         (CLEAN.replace("1005", "1001"), "column 5: channel 1001 is out of order"),
         (CLEAN.replace("1002.5", "1OO2.5"), "column 4: the header '1OO2.5' stands among the channels"),
         (CLEAN.replace("fat", "Sample"), "columns 1 and 2 are both named 'Sample'"),
+        *(
+            (CLEAN.replace(good, bad), f"column {column}: the header .* stands among the channels")
+            for good, column in (("1000", 3), ("1005", 5))
+            for bad in (good.replace("0", "O"), "l" + good[1:], good + "x", f"ca. {good}", "#REF!", "n/a")
+        ),
+        (CLEAN.replace("1000", ""), "column 3: the header '' stands among"),
+        ("sample,fat,protein\na,3.9,3.3\nb,4.1,3.2\n", "found no channels"),
+        ("id,fat,protein\n1,3.9,3.3\n2,4.1,3.2\n3,4.0,3.1\n", "found no channels"),
+        ("4OO,0.1\n402,0.2\n404,0.3\n406,0.4\n", "line 1: '4OO' is not a position"),
+        ("400,0.1\n402,0.2\n404,0.3\n4O6,0.4\n408,0.5\n", "line 4: the row is not a position"),
+        ("sample,1,2,3\n" + "".join(f"{x},1,2,3\n" for x in range(400, 450)), "--spectra-in"),
+        ("sample,1 nm,2 cm-1\na,1,2\n", "mix nm and cm-1"),
+        (bytes(range(256)), "export the spectra as text"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "compressed file is damaged"),
         (CLEAN + "c,1,2,3\n", "line 4: the row has 4 cells under 5 headers"),
         (CLEAN.replace("3.9", "3,9"), "line 2: the row has 6 cells under 5 headers"),
-        (CLEAN.replace("007", '"007'), "line 2: this is not comma-separated text"),
-        ('sample,1,2\na,"0,1","0,2"\n', "line 2: '0,1' has a comma"),
+        (CLEAN.replace("007", '"007'), "line 2: a quote is out of place"),
         (CLEAN + "Total,3.9,-0.9,0.202,3.3\n", "line 4: the total of the rows above is no spectrum"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_place_and_cause(read, content, message):
@@ -94,13 +115,13 @@ def test_a_faulty_table_is_refused_with_its_place_and_cause(read, content, messa
 
 def test_a_missing_file_or_a_folder_is_named(tmp_path):
     for path in (tmp_path / "absent.csv", tmp_path):
-        with pytest.raises(InputError, match=f"{path.name}: cannot read"):
+        with pytest.raises(InputError, match=f"{path.name}: (cannot read|no file)"):
             read_spectra([path])
 
 
-@pytest.mark.parametrize(("module", "limit"), [(rows, "MAX_BYTES"), (table, "MAX_VALUES")])
+@pytest.mark.parametrize(("module", "limit"), [("content", "MAX_BYTES"), ("table", "MAX_VALUES")])
 def test_a_table_past_a_limit_is_refused(read, monkeypatch, module, limit):
-    monkeypatch.setattr(module, limit, 5)
+    monkeypatch.setattr(f"milkwatch.reading.{module}.{limit}", 5)
     with pytest.raises(InputError, match="over the limit"):
         read(CLEAN)
 
@@ -108,21 +129,133 @@ def test_a_table_past_a_limit_is_refused(read, monkeypatch, module, limit):
 def test_files_are_joined_by_column_name_and_channel_position(read):
     spectra = read(CLEAN, "1005,1002.5,1000,FAT,simulated\n9,8,7,4.1,TRUE\n")
     assert spectra.values.tolist() == [*VALUES, [7, 8, 9]]
-    assert spectra.columns["sample"] == ["007", "b", ""]
+    assert spectra.columns["sample"] == ["007", "b", "b"]  # a lone spectrum is named after its file
     assert spectra.columns["fat"] == ["3.9", "", "4.1"]
     assert spectra.places[2].endswith("b.csv, line 2")
     assert spectra.simulated
 
 
-def test_files_on_different_axes_are_refused(read):
-    with pytest.raises(InputError, match=r"b\.csv: its channels \(3 from 1000 to 1006\) are not those of"):
-        read(CLEAN, CLEAN.replace("1005", "1006"))
+def test_files_on_different_axes_are_put_on_their_common_range(read):
+    spectra = read(
+        *("".join(f"{x},{x / 100}\n" for x in axis) for axis in (range(400, 420, 2), range(423, 404, -2)))
+    )
+    assert spectra.axis.tolist() == [*range(406, 420, 2)]
+    np.testing.assert_allclose(spectra.values, [spectra.axis / 100] * 2)
+    assert "common range: 7 from 406 to 418" in spectra.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("cm-1,Absorbance", "is in cm-1 and .* is in nm"), ("nm,%T", "in transmittance and .* in absorbance")],
+)
+def test_files_of_different_kinds_are_refused(read, header, message):
+    body = "\n400,1\n402,2\n404,3\n"
+    with pytest.raises(InputError, match=message):
+        read("Wavelength (nm),Absorbance" + body, header + body)
+
+
+def test_a_folder_or_pattern_is_a_data_set_named_by_its_files(tmp_path):
+    for name in ("vat10.txt", "vat2.txt", "007.txt", ".hidden"):
+        (tmp_path / name).write_text("400,5 0,25\n401,5 0,5\n402,5 1\n")
+    for paths in (tmp_path, f"{tmp_path}/*.txt"):
+        spectra = read_spectra(paths)
+        assert spectra.columns == {"sample": ["007", "vat2", "vat10"]}
+        assert (spectra.axis.tolist(), spectra.values[0].tolist()) == ([400.5, 401.5, 402.5], [0.25, 0.5, 1])
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr("milkwatch.reading.content.MAX_BYTES", 1000)
+    with pytest.raises(InputError, match="over the limit"):
+        read(gzip.compress(CLEAN.encode() * 100))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_an_accent_late_in_a_large_file_is_kept(read, encoding):
+    text = CLEAN + f"{'c' * 300},1,2,3,4\n" * 1000 + "Müller,1,2,3,4\n"
+    assert read(text.encode(encoding)).columns["sample"][-1] == "Müller"
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "settled"),
+    [
+        ("sample;400;402\na;1.234;2.345\n", "decimal", {"point": [1.234, 2.345], "comma": [1234, 2345]}),
+        ("sample\t400\t402\na\t1,234\t2,345\n", "decimal", {"comma": [1.234, 2.345], "point": [1234, 2345]}),
+        (
+            ",110,120,130\n400,1,2,3\n402,4,5,6\n404,7,8,9\n",
+            "spectra_in",
+            {"rows": [1, 2, 3], "columns": [1, 4, 7]},
+        ),
+    ],
+)
+def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, option, settled):
+    with pytest.raises(InputError, match=f"--{option.replace('_', '-')}"):
+        read(content)
+    for choice, values in settled.items():
+        assert read(content, **{option: choice}).values[0].tolist() == values
+
+
+def timed(read, cells, **settings):
+    return text(read("time;400;402\n" + "".join(f"{cell};1;2\n" for cell in cells), **settings), "time")
+
+
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (["01/02/2024 13:00", "13/02/2024 08:00"], "2024-02-01T13:00:00"),
+        (["2/1/24 1:00 PM", "2/13/24 8:00 AM"], "2024-02-01T13:00:00"),
+        (["2024/02/01 13:00", "13.02.2024"], "2024-02-01T13:00:00"),
+        (["1 Feb 2024 13:00 GMT+2"], "2024-02-01T13:00:00+02:00"),
+        (["1706792400"], "2024-02-01T13:00:00Z"),
+        (["1706792400000"], "2024-02-01T13:00:00Z"),
+    ],
+)
+def test_times_become_iso(read, cells, first):
+    assert timed(read, cells)[0] == first
+
+
+@pytest.mark.parametrize("cells", [["13/02/2024", "02/13/2024"], ["10:00"], ["12"], ["1 Feb 2024 10:00 CST"]])
+def test_a_time_that_cannot_be_placed_is_refused(read, cells):
+    with pytest.raises(InputError, match="column 'time'"):
+        timed(read, cells, dates="day-first")
+
+
+def test_an_ambiguous_date_names_the_option_that_settles_it(read):
+    with pytest.raises(InputError, match=r"line 2.*--dates day-first"):
+        timed(read, ["01/02/2024"])
+    assert timed(read, ["01/02/2024"], dates="month-first") == ["2024-01-02T00:00:00"]
+
+
+@seeded
+@given(
+    values=arrays(np.float64, (3, 5), elements=st.floats(-1e6, 1e6)),
+    dialect=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", " .", " ,"]),
+    step=st.sampled_from([2.5, -4]),
+    turned=st.booleans(),
+    title=st.sampled_from(["", "Run 12\n\n"]),
+)
+def test_any_numbers_read_back_in_any_dialect_and_direction(read, values, dialect, step, turned, title):
+    axis, (separator, mark) = 1000 + step * np.arange(5), dialect
+    rows = [
+        ["sample", *axis.tolist()],
+        *([f"s{n}", *map("{:.17e}".format, row)] for n, row in enumerate(values)),
+    ]
+    lines = (
+        separator.join(str(c).replace(".", mark) for c in row)
+        for row in (zip(*rows, strict=True) if turned else rows)
+    )
+    spectra = read(title + "\n".join(lines))
+    assert (spectra.axis.tolist(), spectra.columns) == (axis.tolist(), {"sample": ["s0", "s1", "s2"]})
+    np.testing.assert_array_equal(spectra.values, values)
 
 
 @seeded
 @given(
     values=arrays(np.float64, (2, 3), elements=st.floats(allow_infinity=False)),
-    names=st.lists(st.text("=+-@'\" ,\na1é").map(str.strip), min_size=2, max_size=2),
+    names=st.lists(
+        st.text("=+-@'\" ,\na1é").map(str.strip).filter(lambda name: not is_blank(name)),
+        min_size=2,
+        max_size=2,
+    ),
 )
 def test_a_written_table_reads_back_exactly(read, values, names):
     file = io.StringIO()
@@ -135,7 +268,7 @@ def test_a_written_table_reads_back_exactly(read, values, names):
 
 
 @seeded
-@given(st.text('0123.,,,"\n\n -ea\0', max_size=40))
+@given(st.text('0123.,,,;\t"\n\n -ea\0', max_size=40))
 def test_any_text_is_read_or_refused_but_never_crashes(read, body):
     for content in (body, "sample,1,2\n" + body):
         try:

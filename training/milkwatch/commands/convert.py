@@ -61,7 +61,9 @@ def _account(spectra: Spectra) -> Iterator[str]:
     yield f"Spectra: {len(spectra)}, of {len(set(samples(spectra)))} samples; {spectra.signal or 'signal not stated'}."
     yield f"Channels: {described(spectra.axis)} {spectra.unit or '(unit not stated)'}."
     yield f"Other columns: {listed([*spectra.columns], 30) or 'none'}."
-    if spoilt := [spectra.places[row] for row in np.flatnonzero(np.isnan(spectra.values).any(axis=1))]:
+    if spoilt := [
+        spectra.places[row] for row in np.flatnonzero(np.isnan(spectra.values).any(axis=1)).tolist()
+    ]:
         yield f"Spectra with an unreadable channel ({len(spoilt)}): {listed(spoilt)}."
     for name, cells in spectra.columns.items():
         pairs = zip(cells, places(spectra, name), strict=True)

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +15,20 @@ from milkwatch.commands import arguments
 from milkwatch.commands.options import add_reading, read_paths
 from milkwatch.commands.progress import progress_bar
 from milkwatch.commands.summary import print_summary
-from milkwatch.demo import data
+from milkwatch.demo import dairy, data
 from milkwatch.demo.broker import embedded_broker
 from milkwatch.demo.daemon import NAME, DaemonError, running_daemon
 from milkwatch.demo.view import Result, View
 from milkwatch.instrument import Client, connected, messages
 from milkwatch.simulate import TARGETS
 from milkwatch.spectra import Spectra
+from milkwatch_edge.card import Target
 from milkwatch_edge.config import MqttConfig
 from milkwatch_edge.credentials import load_credentials
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
 
-COUNT = 60
+COUNT = 100
 RATE = 5.0
 LONGEST = 20.0  # seconds of streaming, unless a rate is given
 
@@ -62,25 +64,31 @@ def run(args: argparse.Namespace) -> int:
     try:
         with _unwinding_on_sigterm():
             rate = args.rate or max(RATE, len(stream) / LONGEST)
-            _stream(model, stream, [target.name for target in card.targets], rate)
+            _stream(model, stream, card.targets, rate)
     except DaemonError as error:
         _say(f"milkwatch: {error}")
         return 1
     return 0
 
 
-def _stream(model: bytes, stream: Spectra, targets: Sequence[str], rate: float) -> None:
-    view = View(stream, targets, sys.stdout)
+def _stream(model: bytes, stream: Spectra, targets: Sequence[Target], rate: float) -> None:
+    names = [target.name for target in targets]
+    view = View(stream, names, sys.stdout)
+    settings = dairy.settings(targets, rate) if stream.simulated else ""
+    notices = dairy.notices(stream, names) if stream.simulated else repeat(dict[str, bytes]())
     with embedded_broker() as url, _connected(url) as client:
         status = client.listen(f"milkwatch/edge/{NAME}/status")
         results = client.listen(f"milkwatch/{NAME}/result")
-        with running_daemon(model, url) as daemon:
+        with running_daemon(model, url, settings) as daemon:
             daemon.answer(status)  # its first word comes once it has subscribed
             _say(
                 f"\nStreaming {len(stream)} {'simulated ' * stream.simulated}readings to the daemon at {url}."
             )
+            _say(f"Status page: {daemon.page()} (until the demo ends; --rate 1 gives more time)")
             view.start()
-            for message in messages(stream, rate=rate):
+            for message, due in zip(messages(stream, rate=rate), notices, strict=False):
+                for topic, notice in due.items():
+                    client.send(f"milkwatch/{NAME}/{topic}", notice)
                 client.send(f"milkwatch/{NAME}/spectrum", message)
                 view.show(Result.model_validate_json(daemon.answer(results)))
     view.finish()

@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -26,12 +27,15 @@ _PLAIN = {
     mark: str.maketrans({mark: ".", "\u2212": "-"} | dict.fromkeys(group + _GAPS, ""))
     for mark, group in OTHER.items()
 }
+_ORDINARY = re.compile(r"-?[0-9]+\.([0-9]{1,2}|[0-9]{4,})")  # most cells, and never in doubt
 _NUMERALS = b"0123456789+-.eE, "
 
 
 def readings(cell: str) -> dict[str, str]:
     """The cell as a plain number, under each decimal mark that makes it one."""
     cell = cell.strip()
+    if _ORDINARY.fullmatch(cell):
+        return {".": cell}
     return {mark: cell.translate(_PLAIN[mark]) for mark, form in _WRITTEN.items() if form.fullmatch(cell)}
 
 
@@ -64,6 +68,8 @@ class Decimals:
             mark = shown.most_common(1)[0][0]
         elif given:
             mark = given
+        elif separator == ";" and not dotted:  # a spreadsheet turns to semicolons where the comma is taken
+            mark = ","
         else:
             return cls(".", sure=separator != ";")
         return cls(mark, told=mark == given)
@@ -96,5 +102,5 @@ class Decimals:
         if not joined.translate(None, _NUMERALS):
             with suppress(orjson.JSONDecodeError):
                 if len(parsed := orjson.loads(b"[%b]" % joined)) == count:
-                    return np.fromiter(parsed, np.float64, count)
+                    return np.frombuffer(bytearray(struct.pack(f"{count}d", *parsed)))  # faster than np.array
         return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from milkwatch.columns import is_blank, key
 from milkwatch.reading.dates import iso_times
@@ -59,7 +60,7 @@ def _named(raw: Sequence[tuple[int, str, list[str]]], header: str, settings: Inp
     seen: dict[str, int] = {}
     unnamed = None
     for column, name, cells in raw:
-        cells = [unguarded(cell.strip()) for cell in cells]
+        cells = [unguarded(normalize("NFC", cell.strip())) for cell in cells]
         if not any(cells) and (not name or names_axis(name)):
             continue
         leading = not any(map(any, columns.values())) and (not name or names_axis(name))

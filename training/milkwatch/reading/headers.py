@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from milkwatch.columns import key
-from milkwatch.reading.decimals import is_number, readings
+from milkwatch.columns import is_blank, key
+from milkwatch.reading.decimals import OTHER, is_number, marks_shown, readings
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
@@ -60,9 +60,19 @@ def channels(names: Sequence[str], prefix: str | None = None) -> dict[int, str]:
     return {} if commonest and is_numbering(roughly([*found.values()])) else found  # X1, X2 are no positions
 
 
+def position(cell: str) -> str | None:
+    """The number in a cell such as `1650.5` or `1650.5 nm`."""
+    if not re.match(r"(x|w[nl]_?)?\d", cell, re.I):
+        return None
+    if is_number(cell):
+        return cell
+    return match["at"] if (match := _CHANNEL.fullmatch(cell[:60])) and is_number(match["at"]) else None
+
+
 def roughly(cells: Sequence[str]) -> Floats:
     """Numbers before the file's decimal mark is known: good enough to tell whether they could be an axis."""
-    return np.array([float(next(iter(readings(cell).values()))) for cell in cells])
+    mark = "," if marks_shown(cells[:20])[","] else "."
+    return np.array([float(found.get(mark) or found[OTHER[mark]]) for found in map(readings, cells)])
 
 
 def is_numbering(values: Floats) -> bool:
@@ -90,15 +100,17 @@ def check_order(axis: Floats, places: Sequence[str]) -> None:
 
 def is_damaged(name: str, axis: Floats) -> bool:
     """Whether a header next to the channels is likelier a mistyped position than a name such as C18:1."""
-    letters = sum(map(str.isalpha, re.sub(_ANY_UNIT, "", name, flags=re.I)))
-    if not name[:1].isalpha():
-        return name.startswith("#") or (letters < 3 and bool(re.search(r"\d", name)))
-    reach = 3 * np.abs(np.diff(axis)).max()
-    numbers = re.findall(r"\d{3,}", name) if letters < 3 else []
-    if re.fullmatch(rf"({_PREFIX})[ _.]*\d\S*", name, re.I) and len(re.findall(r"[\dO]", name)) > 2:
+    blank = is_blank(name) and name != "Na"  # sodium
+    if name and (blank or name.startswith("#") or name.lower() in ("inf", "infinity")):
         return True
-    numbers += re.findall(r"^\d{3,}(?=[\d.,]*$)", name.translate(_LOOKALIKES))
-    return any(axis.min() - reach <= float(found) <= axis.max() + reach for found in numbers)
+    letters = sum(map(str.isalpha, re.sub(_ANY_UNIT, "", name, flags=re.I)))
+    if not name[:1].isalpha() and letters < 3:
+        return bool(re.search(r"\d", name)) or (bool(name) and not letters)
+    if re.fullmatch(rf"({_PREFIX})[ _.]*\d[\dO.]{{2,}}\S?", name, re.I):
+        return True
+    numbers = re.findall(r"\d{3,}", name) + re.findall(r"^\d{3,}(?=[\d.,]*$)", name.translate(_LOOKALIKES))
+    reach = 1 + 2 * np.abs(np.diff(axis)[[0, -1]]).max()
+    return any(np.abs(axis[[0, -1]] - float(found)).min() <= reach for found in numbers)
 
 
 def names_axis(name: str) -> bool:

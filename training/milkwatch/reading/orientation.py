@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from milkwatch.reading.decimals import is_number
-from milkwatch.reading.headers import channels, is_even, is_numbering, names_axis, roughly
+from milkwatch.reading.headers import channels, is_even, is_numbering, names_axis, position, roughly
 from milkwatch.reading.rows import Grid, NoTableError
 from milkwatch.reading.settings import Input
 from milkwatch_edge.axis import Floats
@@ -63,7 +63,7 @@ def _down(grid: Grid) -> Down | None:
     found = []
     for column in (first, first + 1):
         cells = [row.cell(column) for row in grid.head]
-        numbers = [channels([cell]).get(0) if cell[:1].isdigit() else None for cell in cells]
+        numbers = [position(cell) for cell in cells]
         start = next((row for row in range(len(cells) - 2) if all(numbers[row : row + 3])), None)
         if start is None or grid.width < column + 2:
             continue
@@ -87,7 +87,7 @@ def _across(grid: Grid, settings: Input, down: Down | None) -> Across | None:
             return None
         if down and not ordered and not is_even(positions):
             below_header = True
-        elif len(found) > 1 and 2 * (max(found) + 1) > min(grid.width, 8):
+        elif len(found) > 1:
             # Under a full row of names, numbers are data unless they are plainly an axis.
             if not below_header or (
                 ordered and positions.min() >= 100 and (len(found) < 3 or is_even(positions))
@@ -106,14 +106,24 @@ def _likelier(grid: Grid, across: Across, down: Down) -> str | None:
     corner = grid.head[across.row].cell(down.column)
     if is_numbering(down.positions):
         return "rows"
+    row_fits, column_fits = _is_spectral(across.positions), _is_spectral(down.positions)
     if down.labelled:
-        return "columns" if is_numbering(across.positions) or not is_even(across.positions) else None
-    if _is_spectral(down.positions):
-        return "rows" if corner and _is_spectral(across.positions) and down.row == across.row + 1 else None
-    return "rows" if corner or _is_spectral(across.positions) else None
+        names = is_numbering(across.positions) or not is_even(across.positions)
+        return "columns" if names or (column_fits and not _in_range(across.positions)) else None
+    if column_fits:
+        return "rows" if corner and row_fits and down.row == across.row + 1 else None
+    if row_fits:
+        return "rows"
+    # The column counts up by one: serial numbers, or nanometres.
+    if _in_range(down.positions) and down.positions.size > 20:
+        return "rows" if corner and _in_range(across.positions) and across.positions.size > 50 else None
+    return "rows" if corner else None
+
+
+def _in_range(positions: Floats) -> bool:
+    return bool(positions.min() >= 100 and positions.max() < 50_000)
 
 
 def _is_spectral(positions: Floats) -> bool:
     """Like wavelengths or wavenumbers, and unlike serial numbers or times."""
-    in_range = positions.min() >= 100 and positions.max() < 50_000
-    return bool(in_range and is_even(positions) and np.median(np.abs(np.diff(positions))) != 1)
+    return _in_range(positions) and is_even(positions) and bool(np.median(np.abs(np.diff(positions))) != 1)

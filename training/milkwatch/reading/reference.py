@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 
@@ -117,17 +118,17 @@ def _id_column(spectra: Spectra, results: Spectra) -> str | None:
 
 
 def _by_sample(spectra: Spectra, ids: Sequence[str]) -> Matches:
-    """A name matches as it is written, or else whatever its case if only one name then fits."""
+    """A name matches as it is written, or else whatever its case and spacing if only one name then fits."""
     exact, folded = defaultdict(list), defaultdict(set)
     for row, name in enumerate(ids):
         if name:
             exact[name].append(row)
-            folded[name.casefold()].add(name)
+            folded[_folded(name)].add(name)
     names = text(spectra, "sample")
     taken = set(names)
 
     def rows(name: str) -> list[int]:
-        alike = folded.get(name.casefold(), set()) - taken
+        alike = folded.get(_folded(name), set()) - taken
         return exact.get(name) or (exact[alike.pop()] if len(alike) == 1 else [])
 
     scans = text(spectra, "scan") if has(spectra, "scan") else names
@@ -135,6 +136,10 @@ def _by_sample(spectra: Spectra, ids: Sequence[str]) -> Matches:
         rows(name) or (rows(scan) if scan.startswith(name) else [])
         for name, scan in zip(names, scans, strict=True)
     ]
+
+
+def _folded(name: str) -> str:
+    return "".join(normalize("NFKC", name).casefold().split())
 
 
 def _by_time(spectra: Spectra, results: Spectra, minutes: float) -> tuple[Matches, list[str]]:

@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from milkwatch_edge.errors import InputError
 
@@ -37,7 +38,7 @@ def expanded(paths: Sequence[Path], besides: Collection[Path]) -> tuple[list[Pat
 
 
 def sample_name(path: Path) -> str:
-    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+    return normalize("NFC", Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem)
 
 
 def listed(items: Sequence[str], most: int = 8) -> str:

@@ -63,7 +63,8 @@ def read_table(grid: Grid, start: int, settings: Input, forgiving: bool = False)
     _check_neighbours(names, layout, axis, body, where)
 
     values = bytearray()  # grows in place, so the numbers are never held twice
-    places, texts, notes = [], [], []
+    places: list[str] = []
+    texts, notes = [], []
     unread: dict[str, str] = {}
     for row in grid.rows(start + 1):
         place = grid.place(row)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from milkwatch.columns import key
+from milkwatch.columns import is_blank, key
 from milkwatch.reading import headers
 from milkwatch.reading.decimals import Decimals, is_number, marks_shown
 from milkwatch.reading.fields import ALIASES, SUMMARY_LABELS, fields
@@ -13,6 +13,7 @@ from milkwatch.reading.orientation import Down
 from milkwatch.reading.rows import Grid, Row
 from milkwatch.reading.settings import Input
 from milkwatch.spectra import Spectra
+from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 
 _RAW_SIGNAL = re.compile(r"signal|intensity|counts|energy", re.IGNORECASE)
@@ -20,12 +21,12 @@ _RAW_SIGNAL = re.compile(r"signal|intensity|counts|energy", re.IGNORECASE)
 
 def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
     x, rows = down.column, list(grid.rows(down.row))
-    positions = [headers.channels([row.cell(x)]).get(0) for row in rows]
+    positions = [headers.position(row.cell(x)) for row in rows]
     end = max(index for index, position in enumerate(positions) if position) + 1
     rows, footer = rows[:end], rows[end:]
     width = max(grid.width, len(rows[0].filled))
     for row, position in zip(rows, positions, strict=False):
-        if not position or len(row.filled) > width or len(row.cells) < width:
+        if not position or len(row.cells) < width or (len(row.cells) > width and len(row.filled) > width):
             raise InputError(
                 f"{grid.place(row)}: the row is not a position and {width - x - 1} value(s) like the others; "
                 "correct or remove it"
@@ -43,13 +44,18 @@ def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
     headers.check_order(axis, [grid.place(row) for row in rows])
     for row in grid.head[: down.row][-1:] + footer[:1]:
         name = row.cell(x)
-        if is_number(row.cell(x + 1)) and (headers.is_damaged(name, axis) or (not name and row in footer)):
+        if is_number(row.cell(x + 1)) and (
+            headers.is_damaged(name, axis) or (not name and _continues(row, x, rows[0], row in footer))
+        ):
             raise InputError(f"{grid.place(row)}: {name[:40]!r} is not a position on the axis; correct it")
 
-    values = np.array([decimals.values(row.cells[x + 1 : width], grid.place(row)) for row in rows]).T
+    values = _values(grid, rows, slice(x + 1, width), decimals)
     labels = _labels(grid.head[: down.row], x, width)
     names = [labels[0].cell(column) if labels else "" for column in range(x + 1, width)]
     repeats = [index for index, spectrum in enumerate(values) if np.array_equal(spectrum, axis)]
+    repeats += [
+        index for index, spectrum in enumerate(values) if np.isnan(spectrum).all() and not names[index]
+    ]
     chosen = _spectra(names, repeats, grid.place((labels or rows)[0]), settings)
     places = [f"{grid.source}, line {rows[0].line} on, column {x + 2 + index}" for index in chosen]
 
@@ -71,7 +77,7 @@ def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
             [row.cell(x + 1 + index) for index in chosen],
         )
         for row in (labels[:1] + facts if named else [])
-        if row is labels[0] or not headers.names_axis(row.cell(x))
+        if row is labels[0] or not (headers.names_axis(row.cell(x)) or is_blank(row.cell(x)))
     ]
     read = fields(raw, grid.source, places, decimals, settings)
     # Without a header, the line above the data may still say what they are.
@@ -94,6 +100,20 @@ def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
         signals[0] if len(signals) == 1 else None,
         doubts=read.doubts,
     )
+
+
+def _values(grid: Grid, rows: Sequence[Row], columns: slice, decimals: Decimals) -> Floats:
+    """[spectra, channels]."""
+    cells = [cell for row in rows for cell in row.cells[columns]]
+    values = decimals.quickly("\t".join(cells), "\t", len(cells))
+    if values is None:
+        values = np.array([decimals.values(row.cells[columns], grid.place(row)) for row in rows])
+    return values.reshape(len(rows), -1).T
+
+
+def _continues(row: Row, x: int, first: Row, below: bool) -> bool:
+    """Whether a row without a position holds values, and not the names of the spectra."""
+    return below or (not row.cell(x + 1).isdigit() and not first.cell(x + 1).isdigit())
 
 
 def _is_sample(name: str) -> bool:

@@ -25,7 +25,7 @@ def sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Grid]:
             check_size(
                 sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()), source
             )
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         if wanted and len(book.sheet_names) > 1:
             names = [name for name in book.sheet_names if key(name) == key(wanted)]
@@ -33,7 +33,12 @@ def sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Grid]:
                 raise InputError(
                     f"{source}: there is no sheet {wanted!r}; it has {', '.join(book.sheet_names)}"
                 )
-        found = {name: _rows(book.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in names}
+        found = {
+            name: _rows(
+                book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            )
+            for name in names
+        }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{source}: as a workbook it is unreadable ({error}), so {UNKNOWN_FORMAT}") from None
     if not any(found.values()):
