@@ -1,14 +1,30 @@
 """The shipped unit and configs, checked by the programs that read them."""
 
+import json
 import re
 import shutil
 import subprocess
 import sys
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
 
 from milkwatch_edge.cli import main
 from milkwatch_edge.config import load_config
+from tests.rig.processes import free_port
 from tests.rig.tiny_model import spectrum
 from tests.rig.tools import need
+
+
+@pytest.fixture
+def deploy(pytestconfig):
+    return pytestconfig.rootpath / "deploy"
+
+
+@pytest.fixture
+def services(deploy):
+    return yaml.safe_load((deploy / "compose.yaml").read_text())["services"]
 
 
 def test_the_unit_is_valid_and_its_exposure_at_most_2(pytestconfig, tmp_path):
@@ -42,3 +58,51 @@ def test_the_broker_config_queues_far_more_than_the_default(
     [collector.send(spectrum()) for _ in range(2500)][-1].wait_for_publish()
     daemon.start()
     assert len(collector.results(2500)) == 2500
+
+
+def test_compose_publishes_on_loopback_keeps_state_and_has_no_default_password(deploy, services):
+    for service in services.values():
+        assert all(port.startswith("127.0.0.1:") for port in service["ports"])
+        *files, state = service["volumes"]
+        assert re.match(r"\w+:/", state)
+        assert all(each.endswith(":ro") and (deploy / each.split(":")[0]).exists() for each in files)
+    assert re.fullmatch(r"\${\w+:\?.+}", services["grafana"]["environment"]["GF_SECURITY_ADMIN_PASSWORD"])
+
+
+def test_the_containers_agree_on_addresses_and_folders(deploy, services):
+    def inside(name):
+        return f"{name}:{services[name]['ports'][0].rpartition(':')[2]}"
+
+    config = load_config(deploy / "container/edge/edge.toml")
+    assert str(config.mqtt.url) == inside("mosquitto")
+    assert f"\nlistener {config.mqtt.url.port}\n" in (deploy / "container/mosquitto.conf").read_text()
+    assert f"edge:{config.state_dir}" in services["edge"]["volumes"]
+    assert f"edge:{config.metrics.listen.port}" == inside("edge")
+    assert f'"{inside("edge")}"' in (deploy / "prometheus/prometheus.yml").read_text()
+    assert (
+        f"//{inside('prometheus')}\n"
+        in (deploy / "grafana/provisioning/datasources/milkwatch.yml").read_text()
+    )
+
+
+def test_the_containers_broker_config_takes_in_the_shipped_one(deploy, tmp_path, make_broker, make_collector):
+    (included := tmp_path / "conf.d").mkdir()
+    shipped = (deploy / "mosquitto.conf").read_text()
+    (included / "milkwatch.conf").write_text(shipped.replace("listener 1883 ", f"listener {free_port()} "))
+    text = (
+        (deploy / "container/mosquitto.conf").read_text().replace("/mosquitto/config/conf.d", str(included))
+    )
+    broker = make_broker("", re.sub(r"^(listener|persistence_location) .*", "", text, flags=re.M)).start()
+    collector = make_collector(broker.port, "heard")  # anonymous, which only the shipped file allows
+    collector.send({"uid": "a"}, "heard")
+    assert collector.results(1, "heard") == [{"uid": "a"}]
+
+
+def test_the_images_health_check_passes_only_while_the_daemon_runs(deploy, daemon):
+    dockerfile = (deploy / "Dockerfile").read_text().replace("\\\n", "")
+    _, *arguments = json.loads(re.search(r"^HEALTHCHECK .* CMD (.+)", dockerfile, flags=re.M)[1])
+    port = str(urlsplit(daemon.metrics_url).port)
+    command = [sys.executable, *(each.replace("9464", port) for each in arguments)]
+    assert subprocess.run(command).returncode == 0
+    daemon.stop()
+    assert subprocess.run(command, capture_output=True).returncode == 1
