@@ -118,7 +118,12 @@ def run(arguments: argparse.Namespace) -> None:
     plant, metrics, reloader = load_plant(arguments.config), Metrics(), Reloader(arguments.config)
     config = plant.config
     with closing(Store(config.state_dir, config.history)) as store:
-        daemon = Daemon(plant, store, Link(plant, node_name(config, store), metrics), metrics)
+        link = Link(plant, node := node_name(config, store), metrics)
+        daemon, sparkplug = Daemon(plant, store, link, metrics), None
+        if config.sparkplug:
+            from milkwatch_edge.sparkplug.node import Node
+
+            sparkplug = Node(config.sparkplug, node, link.client_id, daemon, store, metrics.registry)
         del plant  # a reload must be able to free its models
         metrics.registry.register(LineMetrics(lambda: daemon.lines.values()))
         with serving(config.metrics, metrics.registry, daemon):
@@ -130,6 +135,10 @@ def run(arguments: argparse.Namespace) -> None:
                     reloader.ask()
                 daemon.reload(reloader)
                 daemon.turn()
+                if sparkplug:
+                    sparkplug.turn()
                 watchdog.feed()
             service.notify("STOPPING=1")
+            if sparkplug:
+                sparkplug.stop()
             daemon.stop()

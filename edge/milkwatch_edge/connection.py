@@ -65,8 +65,15 @@ Packet = Message | Accepted | Subscribed | Answer | Closed
 class Connection:
     """Nothing is sent until `flush`. `window` and `largest_packet` are what the broker will take."""
 
-    def __init__(self, config: MqttConfig, credentials: Credentials, client_id: str, will: tuple[str, bytes]):
-        """Raises OSError if the broker cannot be reached."""
+    def __init__(
+        self,
+        config: MqttConfig,
+        credentials: Credentials,
+        client_id: str,
+        will: tuple[str, bytes],
+        clean: bool = False,
+    ):
+        """Raises OSError if the broker cannot be reached. A `clean` one leaves no session or retained will behind."""
         self.accepted, self.window, self.largest_packet = False, BATCH, 1 << 28
         self._packets: list[Packet] = []
         self._unanswered: set[int] = set()  # paho reports a QoS 0 message as if the broker had answered it
@@ -75,14 +82,14 @@ class Connection:
         self._client = client = mqtt.Client(
             CallbackAPIVersion.VERSION2,
             client_id,
-            clean_session=None if self._is_v5 else False,
+            clean_session=None if self._is_v5 else clean,
             protocol=mqtt.MQTTv5 if self._is_v5 else mqtt.MQTTv311,
             reconnect_on_failure=False,
             manual_ack=True,
         )
         client.connect_timeout = CONNECT_SECONDS
         client.max_inflight_messages = 0
-        client.will_set(*will, qos=1, retain=True)
+        client.will_set(*will, qos=1, retain=not clean)
         if config.username:
             client.username_pw_set(config.username, credentials.password)
         if credentials.tls:
@@ -97,9 +104,9 @@ class Connection:
         if self._is_v5:
             # No MaximumPacketSize: Mosquitto would drop a larger message without a word, and then stall.
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.SessionExpiryInterval = NEVER_EXPIRES
+            properties.SessionExpiryInterval = 0 if clean else NEVER_EXPIRES
             properties.ReceiveMaximum = BATCH
-            session = {"clean_start": False, "properties": properties}
+            session = {"clean_start": clean, "properties": properties}
         client.connect(config.url.host, config.url.port, config.keepalive_seconds, **session)
         sock = client.socket()
         assert isinstance(sock, socket.socket)
@@ -150,6 +157,11 @@ class Connection:
             self._client.publish(topic, payload, 0, True, properties if self._is_v5 else None).mid
         )
 
+    def tell(self, topic: str, payload: bytes) -> None:
+        """Publish at QoS 0, not retained."""
+        self._queued += 1
+        self._unanswered.add(self._client.publish(topic, payload).mid)
+
     def acknowledge(self, mid: int) -> None:
         self._queued += 1
         self._client.ack(mid, 1)
@@ -166,10 +178,15 @@ class Connection:
         if cork and not self._closed:
             self._socket.setsockopt(socket.IPPROTO_TCP, cork, 0)
 
-    def disconnect(self) -> None:
-        """Leave on purpose, so that the broker does not publish the will."""
-        self._client.disconnect()
+    def disconnect(self, with_will: bool = False) -> None:
+        """Leave on purpose. The broker drops the will, unless asked for it, which only MQTT 5 can do."""
+        reason = ReasonCode(PacketTypes.DISCONNECT, "Disconnect with will message")
+        self._client.disconnect(reason if with_will and self._is_v5 else None)
         self.flush()
+        self.drop()
+
+    def drop(self) -> None:
+        """Close the socket, and send nothing more."""
         self._end("disconnected")
 
     def _end(self, reason: str) -> None:
