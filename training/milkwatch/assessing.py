@@ -19,7 +19,7 @@ def assess(model: Model, spectra: Spectra) -> list[Verdict]:
     try:
         align = alignment(spectra.axis, model.axis)
     except AxisError as error:
-        raise InputError(f"{spectra.places[0]}: {error}; export the spectra on the model's axis") from None
+        raise InputError(f"{source(spectra)}: {error}; export the spectra on the model's axis") from None
     verdicts = []
     for start in range(0, len(spectra), ROWS_AT_ONCE):
         values = spectra.values[start : start + ROWS_AT_ONCE]

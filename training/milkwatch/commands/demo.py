@@ -64,18 +64,19 @@ def run(args: argparse.Namespace) -> int:
     try:
         with _unwinding_on_sigterm():
             rate = args.rate or max(RATE, len(stream) / LONGEST)
-            _stream(model, stream, card.targets, rate)
+            _stream(model, stream, card.targets, rate, staged=not args.data)
     except DaemonError as error:
         _say(f"milkwatch: {error}")
         return 1
     return 0
 
 
-def _stream(model: bytes, stream: Spectra, targets: Sequence[Target], rate: float) -> None:
+def _stream(model: bytes, stream: Spectra, targets: Sequence[Target], rate: float, *, staged: bool) -> None:
+    """`staged` adds a simulated PLC and lab. A table is streamed as it is."""
     names = [target.name for target in targets]
     view = View(stream, names, sys.stdout)
-    settings = dairy.settings(targets, rate) if stream.simulated else ""
-    notices = dairy.notices(stream, names) if stream.simulated else repeat(dict[str, bytes]())
+    settings = dairy.settings(targets, rate) if staged else ""
+    notices = dairy.notices(stream, names) if staged else repeat(dict[str, bytes]())
     with embedded_broker() as url, _connected(url) as client:
         status = client.listen(f"milkwatch/edge/{NAME}/status")
         results = client.listen(f"milkwatch/{NAME}/result")

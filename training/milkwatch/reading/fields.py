@@ -18,6 +18,7 @@ ALIASES = {
     "time": re.compile(r"timestamp|date[/&-]?time"),
 }
 SUMMARY_LABELS = ("total", "sum", "mean", "average")
+_UNPLAIN = re.compile(r"[^0-9.\-]")
 _CLOCK = re.compile(r"\d\d?:\d\d(:[\d.]+)? ?([ap]m)?", re.IGNORECASE)
 
 
@@ -92,6 +93,8 @@ def _named(raw: Sequence[tuple[int, str, list[str]]], header: str, settings: Inp
 
 def _numbers(name: str, cells: list[str], places: Sequence[str], decimals: Decimals) -> list[str]:
     """Any cell that is a number, written plainly. A column may have a decimal mark of its own."""
+    if decimals.sure and decimals.mark == "." and not _UNPLAIN.search("".join(cells)):
+        return cells
     distinct = dict(zip(reversed(cells), reversed(places), strict=True))
     distinct.pop("", None)
     percent = all(cell.endswith("%") and is_number(cell[:-1]) for cell in distinct)

@@ -1,6 +1,7 @@
 """A table with one row per spectrum."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 
 MAX_VALUES = 250_000_000
+BLOCK_COLUMNS = 50
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ def read_table(grid: Grid, start: int, settings: Input, forgiving: bool = False)
         raise InputError(f"{places[-1]}: the {key(label)} of the rows above is no spectrum; remove the row")
 
     raw = [(column, names[column], [cells[i] for cells in texts]) for i, column in enumerate(others)]
+    if settings.channels and (spare := _other_blocks(names, others)):
+        raw = [entry for entry in raw if entry[0] not in spare]
+        notes.append(f"{grid.source}: {len(spare)} columns in other numbered blocks were left out.")
     read = fields(raw, where, places, layout.decimals, settings)
     said = " ".join(
         {re.sub(r"[\d.,]{2,}", " ", names[column]) for column in found}
@@ -116,6 +121,13 @@ def read_table(grid: Grid, start: int, settings: Input, forgiving: bool = False)
         unread=unread,
         notes=[*notes, *unread.values()],
     )
+
+
+def _other_blocks(names: Sequence[str], others: Sequence[int]) -> set[int]:
+    """The columns of spectra that were not chosen, such as dark_1 to dark_256."""
+    stems = {column: names[column].rstrip("0123456789.") for column in others if names[column][-1:].isdigit()}
+    counts = Counter(stems.values())
+    return {column for column, stem in stems.items() if counts[stem] >= BLOCK_COLUMNS}
 
 
 def _repeats(row: Row, header: Row, channel: int) -> bool:
