@@ -99,6 +99,14 @@ groups:
           summary: "The daemon {{ $labels.instance }} refused a reload, and runs its earlier config and models."
           runbook: docs/runbooks.md#milkwatchreloadrefused
 
+      - alert: MilkwatchSparkplugOffline
+        expr: milkwatch_sparkplug_online == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The daemon {{ $labels.instance }} publishes no Sparkplug data."
+          runbook: docs/runbooks.md#milkwatchsparkplugoffline
+
       # Readings
 
       - alert: MilkwatchQos0
@@ -165,6 +173,17 @@ groups:
           summary: "Spectra from {{ $labels.instrument }} are unlike those of the calibration."
           runbook: docs/runbooks.md#milkwatchoutliers
 
+      - alert: MilkwatchNoGoodReadings
+        expr: |
+          increase(milkwatch_readings_total{quality="uncertain"}[15m]) > 0
+          and ignoring (quality) increase(milkwatch_readings_total{quality="good"}[15m]) == 0
+          unless on (instance, instrument) instrument:milkwatch_paused
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Readings of {{ $labels.instrument }} keep coming, but none is good."
+          runbook: docs/runbooks.md#milkwatchnogoodreadings
+
       - alert: MilkwatchOutOfSpecification
         expr: |
           milkwatch_alarm{alarm="specification"} == 1
@@ -200,7 +219,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "A state message for {{ $labels.instrument }} was ignored, so its mode or product may be wrong."
+          summary: "A state message for {{ $labels.instrument }} could not be read, so its mode or product may be wrong."
           runbook: docs/runbooks.md#milkwatchstateunreadable
 
       # The lab's results

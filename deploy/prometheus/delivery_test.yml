@@ -88,6 +88,17 @@ tests:
         eval_time: 1m
         exp_samples: [{labels: '{instance="faulty"}', value: 1}]
 
+  - name: a Sparkplug node that stays offline
+    interval: 1m
+    input_series:
+      - {series: 'milkwatch_sparkplug_online{instance="faulty"}', values: 0x9}
+      - {series: 'milkwatch_sparkplug_online{instance="brief"}', values: 1x4 0 1x9}
+      - {series: 'milkwatch_sparkplug_online{instance="well"}', values: 1x9}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="MilkwatchSparkplugOffline", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{instance="faulty"}', value: 1}]
+
   - name: a refused result
     interval: 1m
     input_series:

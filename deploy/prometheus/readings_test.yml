@@ -176,6 +176,28 @@ tests:
         eval_time: 5m
         exp_samples: [{labels: '{instrument="faulty"}', value: 1}]
 
+  - name: uncertain readings with no good one among them
+    interval: 1m
+    input_series:
+      - {series: 'milkwatch_readings_total{instrument="doubtful", quality="uncertain"}', values: 0+5x20}
+      - {series: 'milkwatch_readings_total{instrument="doubtful", quality="good"}', values: 7x20}
+      - {series: 'milkwatch_readings_total{instrument="mixed", quality="uncertain"}', values: 0+5x20}
+      - {series: 'milkwatch_readings_total{instrument="mixed", quality="good"}', values: 0+1x20}
+      - {series: 'milkwatch_readings_total{instrument="settled", quality="uncertain"}', values: 0 4x20}
+      - {series: 'milkwatch_readings_total{instrument="settled", quality="good"}', values: 0x3 1+5x17}
+      - {series: 'milkwatch_readings_total{instrument="silent", quality="uncertain"}', values: 3x20}
+      - {series: 'milkwatch_readings_total{instrument="silent", quality="good"}', values: 7x20}
+      - {series: 'milkwatch_readings_total{instrument="cleaning", quality="uncertain"}', values: 0+5x20}
+      - {series: 'milkwatch_readings_total{instrument="cleaning", quality="good"}', values: 7x20}
+      - {series: 'milkwatch_mode{instrument="cleaning", mode="cleaning"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (instrument) (ALERTS{alertname="MilkwatchNoGoodReadings", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (instrument) (ALERTS{alertname="MilkwatchNoGoodReadings", alertstate="firing"})
+        eval_time: 16m
+        exp_samples: [{labels: '{instrument="doubtful"}', value: 1}]
+
   - name: cleaning for too long
     interval: 1m
     input_series:

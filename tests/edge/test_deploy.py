@@ -98,11 +98,12 @@ def test_the_containers_broker_config_takes_in_the_shipped_one(deploy, tmp_path,
     assert collector.results(1, "heard") == [{"uid": "a"}]
 
 
-def test_the_images_health_check_passes_only_while_the_daemon_runs(deploy, daemon):
+def test_the_images_health_check_passes_only_while_the_daemon_can_work(deploy, daemon, mosquitto):
     dockerfile = (deploy / "Dockerfile").read_text().replace("\\\n", "")
     _, *arguments = json.loads(re.search(r"^HEALTHCHECK .* CMD (.+)", dockerfile, flags=re.M)[1])
     port = str(urlsplit(daemon.metrics_url).port)
     command = [sys.executable, *(each.replace("9464", port) for each in arguments)]
     assert subprocess.run(command).returncode == 0
-    daemon.stop()
-    assert subprocess.run(command, capture_output=True).returncode == 1
+    mosquitto.stop()
+    daemon.wait_for_metric("milkwatch_broker_connected", 0)
+    assert subprocess.run(command).returncode == 1

@@ -26,6 +26,13 @@ DASHBOARD = json.loads((GRAFANA / "dashboards/milkwatch.json").read_text())
 VARIABLES = {"$instrument": "line1", "$target": "(fat|protein)", "$__rate_interval": "1m"}
 
 
+@pytest.fixture
+def daemon(make_daemon, mosquitto, model_file):
+    """With everything on that adds a series."""
+    settings = 'max_correction.protein = 0.3\nspecification.fat = [3, 5]\n[sparkplug]\ngroup = "dairy"'
+    return make_daemon(mosquitto.url, model_file, instrument=settings).start()
+
+
 def filled_in(query):
     return re.sub(r"\$\w+", lambda match: VARIABLES[match[0]], query)
 
@@ -75,12 +82,9 @@ def test_the_dashboard_uses_the_provisioned_data_source():
     assert {each["datasource"]["uid"] for each in users} == {source["uid"]}
 
 
-def test_prometheus_scrapes_the_daemon_and_every_query_finds_data(
-    make_daemon, mosquitto, collector, model_file, tmp_path, request
-):
+def test_prometheus_scrapes_the_daemon_and_every_query_finds_data(daemon, collector, tmp_path, request):
     need("prometheus")
-    settings = "max_correction = { protein = 0.3 }\nspecification = { fat = [3, 5] }"
-    daemon = make_daemon(mosquitto.url, model_file, instrument=settings).start()
+    daemon.wait_for_metric("milkwatch_sparkplug_online", 1)
     prometheus = Prometheus(tmp_path / "prometheus", CONFIG, daemon.metrics_url)
     request.addfinalizer(prometheus.kill)
     prometheus.start()
