@@ -28,6 +28,11 @@ def guarded(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) and math.isnan(number(text)) else text
 
 
+def unguarded(cell: str) -> str:
+    """The inverse of `guarded`."""
+    return cell[1:] if cell.startswith("'") and guarded(cell[1:]) == cell else cell
+
+
 def write_rows(rows: Iterable[Iterable[Cell]], file: TextIO) -> None:
     """Numbers keep every digit. None and NaN are empty cells."""
     csv.writer(file, lineterminator="\n").writerows(map(_written, row) for row in rows)

@@ -10,8 +10,8 @@ import pytest
 
 from milkwatch.cli import main
 from milkwatch.commands.summary import print_summary
-from milkwatch.writing import write_rows
 from milkwatch_edge.card import Screened
+from milkwatch_edge.cells import write_rows
 from milkwatch_edge.model import Model
 from tests.rig.tiny_model import AXIS, Q_LIMIT, T2_LIMIT, spectrum, write_model
 

@@ -10,7 +10,8 @@ from hypothesis.extra.numpy import arrays
 from milkwatch.columns import is_blank, text
 from milkwatch.reading import Input, read_spectra
 from milkwatch.spectra import Spectra
-from milkwatch.writing import write_rows, write_table
+from milkwatch.writing import write_table
+from milkwatch_edge.cells import write_rows
 from milkwatch_edge.errors import InputError
 
 CLEAN = "sample,fat,1000,1002.5,1005\n007,3.9,0.1,0.2,0.3\nb,,-1,2e-3,3\n"

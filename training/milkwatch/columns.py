@@ -1,6 +1,5 @@
 """The text columns of a data set, read as names, numbers or times."""
 
-import math
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -9,23 +8,13 @@ import numpy as np
 
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
+from milkwatch_edge.cells import key as key
+from milkwatch_edge.cells import number as number
 from milkwatch_edge.errors import InputError
 
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _BLANKS = {"", "-", "--", "–", "\u2014", "n/a", "#n/a", "n.a.", "na", "nan", "null"}
 NAMES_LISTED = 30
-
-
-def key(name: str) -> str:
-    """What `Total Solids` and `total_solids` have in common."""
-    return "".join(name.replace("_", " ").split()).casefold()
-
-
-def number(cell: str) -> float:
-    """The finite decimal number in a cell, or NaN. Python's `float` would also take `1_0` and `inf`."""
-    value = float(cell) if _NUMBER.fullmatch(cell := cell.strip()) else math.nan
-    return value if math.isfinite(value) else math.nan
 
 
 def is_blank(cell: str) -> bool:

@@ -117,6 +117,11 @@ def read_paths(
     return spectra
 
 
+def check_model_path(path: Path) -> None:
+    if path.suffix.lower() != ".onnx" or path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"--out {path}: name a file that ends in .onnx, in a folder that exists")
+
+
 def add_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", type=_page, metavar="FILE.html", help="also write a report")
 

@@ -9,8 +9,8 @@ from milkwatch.assessing import assess
 from milkwatch.atomic import write_atomically
 from milkwatch.columns import samples
 from milkwatch.commands.options import add_report, add_spectra, spectra_for
-from milkwatch.writing import Cell, write_rows
 from milkwatch_edge.card import Card
+from milkwatch_edge.cells import Cell, write_rows
 from milkwatch_edge.model import Model
 from milkwatch_edge.verdict import UNKNOWN, Verdict
 

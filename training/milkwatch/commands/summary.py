@@ -32,6 +32,7 @@ def _overview(card: Card) -> list[str]:
             ("Data", f"{data.rows} spectra of {data.samples} samples{simulated}"),
             ("Axis", ", ".join(part.strip() for part in channels if part)),
             ("Held out", data.folds),
+            *([("Transferred", f"from {card.transfer.get('parent')}")] if card.transfer else []),
             ("Monitor", f"{limits.monitor}, {limits.components} components"),
             ("Limits", f"T² {limits.t2:.4g} and Q {limits.q:.4g}, at {limits.confidence * 100:g}%"),
         ]

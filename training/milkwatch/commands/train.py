@@ -5,9 +5,14 @@ import sys
 from pathlib import Path
 
 from milkwatch.atomic import write_atomically
-from milkwatch.commands.options import add_calibration_options, add_reference, add_spectra, spectra_of
+from milkwatch.commands.options import (
+    add_calibration_options,
+    add_reference,
+    add_spectra,
+    check_model_path,
+    spectra_of,
+)
 from milkwatch.commands.summary import print_summary, printable
-from milkwatch_edge.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,8 +57,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.training import train
     from milkwatch_edge.model import Model
 
-    if args.out.suffix.lower() != ".onnx" or args.out.is_dir() or not args.out.parent.is_dir():
-        raise InputError(f"--out {args.out}: name a file that ends in .onnx, in a folder that exists")
+    check_model_path(args.out)
     recipe = with_options(
         read_recipe(args.recipe) if args.recipe else Recipe(),
         {

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from milkwatch.atomic import write_atomically
-from milkwatch.commands.options import add_reading, input_of, read_paths
+from milkwatch.commands.options import add_reading, check_model_path, input_of, read_paths
 from milkwatch.commands.summary import aligned, printable
 from milkwatch_edge.errors import InputError
 
@@ -31,8 +31,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.transfer.record import TransferRecord
     from milkwatch_edge.model import Model
 
-    if args.out.suffix.lower() != ".onnx" or args.out.is_dir() or not args.out.parent.is_dir():
-        raise InputError(f"--out {args.out}: name a file that ends in .onnx, in a folder that exists")
+    check_model_path(args.out)
     model = Model.load(args.model)
     old = model.card
     if args.out.exists() and args.out.samefile(args.model):

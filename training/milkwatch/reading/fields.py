@@ -10,7 +10,7 @@ from milkwatch.reading.dates import iso_times
 from milkwatch.reading.decimals import OTHER, Decimals, is_number, marks_shown, readings
 from milkwatch.reading.headers import is_numbering, names_axis, roughly
 from milkwatch.reading.settings import Input
-from milkwatch.writing import unguarded
+from milkwatch_edge.cells import unguarded
 from milkwatch_edge.errors import InputError
 
 ALIASES = {

@@ -14,8 +14,8 @@ from milkwatch.reading.fields import SUMMARY_LABELS, fields
 from milkwatch.reading.rows import Grid, Row
 from milkwatch.reading.settings import Input, Ramp
 from milkwatch.spectra import Spectra
-from milkwatch.writing import unguarded
 from milkwatch_edge.axis import Floats
+from milkwatch_edge.cells import unguarded
 from milkwatch_edge.errors import InputError
 
 MAX_VALUES = 250_000_000

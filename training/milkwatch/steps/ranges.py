@@ -48,6 +48,10 @@ class Ranges(Selection):
     def keeps(self, data: Dataset) -> Mask:
         return _within(data.axis, self.keep or ((-np.inf, np.inf),)) & ~_within(data.axis, self.exclude)
 
+    def __str__(self) -> str:
+        spans = (("", self.keep), ("not ", self.exclude))
+        return f"ranges({', '.join(f'{word}{a:g} to {b:g}' for word, pairs in spans for a, b in pairs)})"
+
 
 @parameters
 class DropOpaque(Selection):
