@@ -106,9 +106,7 @@ def swaps() -> None:
             resident.append(process.memory_info().rss / 1e6)
         results = collector.results(SWAPS * len(spectra))
     in_order = [result["id"] for result in results] == [str(number) for number in range(SWAPS * len(spectra))]
-    print(
-        f"{SWAPS} swaps: {len(results)} results of {SWAPS * len(spectra)} readings, {'in' if in_order else 'OUT OF'} order"
-    )
+    print(f"{SWAPS} swaps: {len(results)} results of {SWAPS * len(spectra)} readings; in order: {in_order}")
     print(
         "resident MB after 1, 25, 50, 75 and 100:",
         *(f"{resident[swap - 1]:.1f}" for swap in (1, 25, 50, 75, 100)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from milkwatch.report.page import Figure, figure
-from milkwatch.steps import Ranges, Step
+from milkwatch.steps import Step
 from milkwatch_edge.axis import Floats, Indices, runs
 from milkwatch_edge.card import Axis
 from milkwatch_edge.plot import Line, Scale
@@ -63,5 +63,5 @@ def stages(axis: Axis, x: Floats, steps: Sequence[Step], prefix: str = "") -> It
         positions = step.axis_
         if np.array_equal(positions, np.arange(len(positions))) and 0 not in axis.values:
             scale, positions = Scale("Component", "whole"), positions + 1
-        title = f"{prefix}{number}. {step.name if isinstance(step, Ranges) else step}"
+        title = f"{prefix}{number}. {step}"
         yield figure(title, scale, Scale("Signal after this step"), [_lines(positions, x)], height=190)
