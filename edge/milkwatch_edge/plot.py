@@ -66,17 +66,17 @@ class Scale:
     def warped(self, values: ArrayLike) -> Floats:
         plain = np.asarray(values, dtype=np.float64)
         plain = np.where(np.abs(plain) < 1e100, plain, np.nan)
-        return np.log10(np.where(plain > 0, plain, np.nan)) if self.kind == "log" else plain
+        return np.log10(np.where(plain > 1e-100, plain, np.nan)) if self.kind == "log" else plain
 
     def span(self, extents: Sequence[ArrayLike]) -> tuple[float, float]:
         if self.names:
             return -0.5, len(self.names) - 0.5
         seen = np.concatenate([self.warped(values).ravel() for values in (self.include, *extents)])
         low, high = (np.nanmin(seen), np.nanmax(seen)) if np.isfinite(seen).any() else (0.0, 1.0)
-        if high - low > 1e-12 * abs(high) + 1e-100:
+        if high - low > 1e-12 * abs(high) + (1e-12 if self.kind == "log" else 1e-100):
             room = self.margin * (high - low)
-        else:
-            room = 60 if self.kind == "time" else max(abs(high) / 10, 1e-3)
+        else:  # the room grows with the value, or rounding would swallow it
+            room = max(abs(high) / 1e9, 60) if self.kind == "time" else max(abs(high) / 10, 1e-3)
         return float(low - room), float(high + room)
 
     def place(self, span: tuple[float, float], start: float, end: float) -> Place:

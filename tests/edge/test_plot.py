@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from milkwatch_edge.plot import BLUE, Area, Dots, Line, Rule, Scale, Spans, chart
@@ -51,6 +51,10 @@ def test_times_are_utc():
     st.lists(st.tuples(st.floats(), st.floats()), max_size=5),
     st.sampled_from(["linear", "whole", "log", "time"]),
 )
+@example([(0.0, 5.76e17)], "time")
+@example([(-9e99, 2.0**60)], "time")
+@example([(0.0, 1e-298)], "log")
+@example([(1.0, 1.0), (1 - 2**-53, 1 + 2**-52)], "log")
 def test_any_numbers_give_a_valid_chart(pairs, kind):
     x, y = np.reshape(pairs, (-1, 2)).T
     layers = [Line(x, y), Dots(x, y), Area(x, y, y), Spans(y, x, x), Rule(*x[:2])]
