@@ -1,0 +1,21 @@
+"""Whether the daemon can do its work, whatever the instruments are doing."""
+
+import time
+
+from milkwatch_edge.daemon import Daemon
+
+STUCK_SECONDS = 10.0  # a turn of the loop takes a fifth of a second at most when it has nothing to do
+
+FAILURES = {
+    "loop_alive": "The daemon's loop is stuck, so no reading is being assessed.",
+    "broker_connected": "The daemon is not connected to the broker, so nothing comes in or goes out.",
+    "store_writable": "The store cannot be written. Spectra wait at the broker until that is mended.",
+}
+
+
+def checks(daemon: Daemon) -> dict[str, bool]:
+    return {
+        "loop_alive": time.monotonic() - daemon.turned_at < STUCK_SECONDS,
+        "broker_connected": daemon.connected,
+        "store_writable": not daemon.store_failing,
+    }
