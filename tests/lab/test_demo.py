@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import psutil
@@ -50,23 +51,27 @@ import pathlib, sys, types
 from milkwatch.cli import main
 def train(spectra, targets, **_):
     assert (len(spectra), targets) == (42, ["fat", "protein"])
-    return pathlib.Path({str(write_model(tmp_path / "tiny.onnx"))!r}).read_bytes()
+    return pathlib.Path({str(write_model(tmp_path / "tiny.onnx"))!r}).read_bytes(), None
 sys.modules["milkwatch.training"] = types.SimpleNamespace(train=train)
 sys.exit(main())"""
     return "-c", program, "demo", "--data", tmp_path / "milk.csv"
 
 
-def test_the_demo_flags_its_faults_and_ends_by_itself(tmp_path):
+def test_the_demo_flags_faults_cleans_corrects_a_drift_and_ends_by_itself(tmp_path):
     with demo(tmp_path, "-m", "milkwatch", "demo", "--rate", 50) as (process, _):
         out, err = process.stdout.read(), process.stderr.read()
         assert process.wait(60) == 0, err
     rows = re.findall(r"^sim\d+ .*", out, re.MULTILINE)
-    assert len(rows) == 60
+    assert len(rows) == 100
     for fault in ("air bubble", "added water", "fouling"):
         assert {row.split()[7] for row in rows if fault in row} == {"uncertain"}
-    clean = [row for row in rows if "[" not in row]
-    assert sum(row.endswith("good") for row in clean) >= 0.85 * len(clean)
-    assert "60 simulated readings" in out
+    assert {tuple(row.split()[1:8]) for row in rows if "[cleaning]" in row} == {("-",) * 6 + ("bad",)}
+    clean = [row for row in rows if "[" not in row and "settling" not in row]
+    assert sum(row.split()[7] == "good" for row in clean) >= 0.85 * len(clean)
+    raw, corrected = map(float, re.search(r"fat: (\S+) from the model, (\S+) as published", out).groups())
+    assert raw > 0.15
+    assert abs(corrected) < 0.05
+    assert "100 simulated readings" in out
     assert float(re.search(r"fat: RMSEP (\S+)", out)[1]) < 0.1
     assert "\x1b" not in out + err
     assert "Traceback" not in err
@@ -79,6 +84,13 @@ def test_with_a_table_the_later_rows_are_streamed(tmp_path, quick):
     assert re.findall(r"vat\d+", out) == [f"vat{row}" for row in range(42, 47)]
     assert "fat: RMSEP 0.25 over 5 good readings" in out
     assert "simulated" not in out
+
+
+def test_the_demo_prints_the_address_of_a_page_that_answers(tmp_path, quick):
+    with demo(tmp_path, *quick, "--rate", 0.5) as (process, _):
+        url = next(filter(None, (re.match(r"Status page: (\S+)", line) for line in process.stderr)))[1]
+        with build_opener(ProxyHandler({})).open(url, timeout=30) as page:
+            assert "<h1>demo</h1>" in page.read().decode()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import numpy as np
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
 
-Fault = Literal["air bubble", "added water", "fouling"]
+Fault = Literal["air bubble", "added water", "fouling", "cleaning", "worn cell"]
 
 AXIS: Floats = np.linspace(4999.99, 925.07, 1060).round(2)
 TARGETS = ("fat", "protein", "lactose", "total_solids")
@@ -69,6 +69,7 @@ WARMING = np.gradient(WATER, AXIS) * np.where(AXIS > 2500, -1.0, 0.15)  # water'
 GLOBULES = (AXIS / 3000) ** 1.6  # scatter by fat globules rises with the wavenumber
 CARBON_DIOXIDE = _bands((2361, 22, 1.0), (2338, 26, 0.8))
 FILM = _bands((3280, 150, 0.02), (1622, 26, 0.07), (1525, 40, 0.04), (1025, 70, 0.05)) + 0.02 * GLOBULES
+WEAR = 0.035  # how much longer a worn cell's path is
 NOISE = 3e-4 * 10 ** np.minimum(WATER, 2.2)  # little light gets through water's bands
 
 
@@ -114,7 +115,8 @@ def _measured(milk: Floats, rng: np.random.Generator) -> Floats:
 def with_faults(spectra: Spectra, faults: Mapping[int, Fault]) -> Spectra:
     """Simulated milk with a fault in the given rows, named in a `fault` column.
 
-    The reference values stay those of the milk before the fault. Fouling thickens row by row.
+    The reference values stay those of the milk before the fault. Fouling thickens row by row. A worn cell has a
+    longer path, so its spectra look like those of richer milk: only the lab can tell.
     """
     values, film = spectra.values.copy(), 0.0
     for row, fault in sorted(faults.items()):
@@ -122,6 +124,10 @@ def with_faults(spectra: Spectra, faults: Mapping[int, Fault]) -> Spectra:
             values[row] = _through_bubble(values[row], share=0.04)
         elif fault == "added water":
             values[row] *= 0.75  # against a water background, dilution scales the spectrum
+        elif fault == "cleaning":
+            values[row] *= 0.01  # little but water is left
+        elif fault == "worn cell":
+            values[row] += WEAR * MEAN @ SOLIDS  # the milk's bands grow, and the noise does not
         else:
             film = film + 0.5 if faults.get(row - 1) == "fouling" else 0.5
             values[row] += film * FILM

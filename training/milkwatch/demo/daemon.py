@@ -1,5 +1,6 @@
 """The real daemon, as a child process with a config and a store in a temporary folder."""
 
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -26,6 +27,8 @@ listen = "127.0.0.1:0"
 [[instruments]]
 name = "{name}"
 model = "model.onnx"
+smoothing_seconds = 1
+{settings}
 """
 
 
@@ -37,6 +40,10 @@ class DaemonError(RuntimeError):
 class Daemon:
     process: "subprocess.Popen[bytes]"
     log: Path
+
+    def page(self) -> str:
+        """The status page's address. The daemon logs it before it connects."""
+        return str(re.findall(r"status page at (\S+)", self.log.read_text("utf-8", "replace"))[0])
 
     def answer(self, inbox: "SimpleQueue[bytes]") -> bytes:
         """The next message that it publishes to `inbox`."""
@@ -52,11 +59,12 @@ class Daemon:
 
 
 @contextmanager
-def running_daemon(model: bytes, url: str) -> Iterator[Daemon]:
+def running_daemon(model: bytes, url: str, settings: str) -> Iterator[Daemon]:
+    """`settings` are more lines for the instrument's table in the config."""
     with TemporaryDirectory(prefix="milkwatch-demo-") as name:
         config, log = Path(name, "edge.toml"), Path(name, "edge.log")
         Path(name, "model.onnx").write_bytes(model)
-        config.write_text(CONFIG.format(name=NAME, url=url), "utf-8")
+        config.write_text(CONFIG.format(name=NAME, url=url, settings=settings), "utf-8")
         command = [sys.executable, "-m", "milkwatch_edge", "run", str(config)]
         with (
             log.open("wb") as output,

@@ -11,10 +11,12 @@ TRAINING_SAMPLES = 150
 TRAINING_SHARE = 0.7
 # Each fault, how far into the stream it starts, and the share of the stream that it lasts.
 FAULTS: tuple[tuple[Fault, float, float], ...] = (
-    ("air bubble", 0.20, 0.02),
-    ("added water", 0.42, 0.07),
-    ("fouling", 0.70, 0.12),
+    ("air bubble", 0.10, 0.01),
+    ("added water", 0.20, 0.04),
+    ("fouling", 0.32, 0.07),
+    ("cleaning", 0.39, 0.06),
 )
+WORN_FROM = 0.5  # and to the end
 
 
 def simulated(count: int) -> tuple[Spectra, Spectra]:
@@ -24,7 +26,8 @@ def simulated(count: int) -> tuple[Spectra, Spectra]:
         for fault, start, share in FAULTS
         for step in range(min(max(1, round(share * count)), 10))
     }
-    stream = with_faults(simulate_milk(count, replicates=1, seed=1), faults)
+    worn: dict[int, Fault] = dict.fromkeys(range(int(WORN_FROM * count), count), "worn cell")
+    stream = with_faults(simulate_milk(count, replicates=1, seed=1), worn | faults)
     return simulate_milk(TRAINING_SAMPLES, replicates=2, seed=0), stream
 
 

@@ -1,7 +1,7 @@
 """The demo's readings, a line for each as it arrives, and a tally at the end."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
 
 import numpy as np
@@ -15,6 +15,7 @@ from milkwatch.spectra import Spectra
 from milkwatch_edge.verdict import Quality
 
 COLOURS: Mapping[Quality, str] = {"good": "green", "uncertain": "bold yellow", "bad": "bold red"}
+LAST = 10  # readings over which the drift is summed up
 
 
 class Result(BaseModel):
@@ -23,6 +24,7 @@ class Result(BaseModel):
     quality: Quality
     reasons: list[str]
     values: dict[str, float]
+    raw_values: dict[str, float] = {}
     t2: float | None
     t2_limit: float | None
     q: float | None
@@ -62,6 +64,9 @@ class View:
             line.append(f" [{self._faults[row]}]", "cyan")
         if result.reasons:
             line.append(" " + printable(", ".join(result.reasons)))
+        name = next(iter(self._references))
+        if result.raw_values and abs(correction := result.values[name] - result.raw_values[name]) >= 0.005:
+            line.append(f" ({printable(name)} corrected by {correction:+.2f})", "dim")
         self._console.print(line)
 
     def finish(self) -> None:
@@ -78,7 +83,18 @@ class View:
             if (errors := errors[good & np.isfinite(errors)]).size:
                 rmse = np.sqrt(np.mean(errors**2))
                 lines.append(f"  {printable(name)}: RMSEP {rmse:.3g} over {errors.size} good readings")
-        self._console.print("\n".join(lines))
+        self._console.print("\n".join([*lines, *self._drift()]))
+
+    def _drift(self) -> Iterator[str]:
+        worn = [row for row, fault in enumerate(self._faults) if fault == "worn cell"]
+        if rows := [row for row in worn if self._results[row].raw_values][-LAST:]:
+            yield "The worn cell's drift: mean error at the end, before and after any correction by lab results."
+            for name, references in self._references.items():
+                pairs = [
+                    (self._results[row].raw_values[name], self._results[row].values[name]) for row in rows
+                ]
+                raw, published = np.mean(pairs, axis=0) - references[rows].mean()
+                yield f"  {printable(name)}: {raw:+.3f} from the model, {published:+.3f} as published"
 
     def _aligned(self, cells: Sequence[str]) -> str:
         return " ".join([cells[0].ljust(self._widths[0]), *map(str.rjust, cells[1:], self._widths[1:])])
