@@ -1,6 +1,7 @@
 import json
 import re
 import time
+from contextlib import closing
 from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
@@ -10,6 +11,7 @@ import pytest
 
 from milkwatch_edge.line import Line
 from milkwatch_edge.status.markup import tag
+from milkwatch_edge.store import Store
 from milkwatch_edge.web import Site
 from tests.rig.browser import chromium
 from tests.rig.processes import PATIENCE, wait_until
@@ -40,10 +42,10 @@ def wait_for_text(daemon, words, path="/"):
 
 
 @pytest.fixture
-def stand_in(make_instrument):
+def stand_in(tmp_path, make_instrument):
     """What the page reads of a daemon, with one line that has had no reading."""
-    store = SimpleNamespace(recall=lambda key: None, remember=lambda key, value: None)
-    lines = {"line1": Line(make_instrument(), store)}
+    with closing(Store(tmp_path)) as store:
+        lines = {"line1": Line(make_instrument(), store)}
     return SimpleNamespace(
         lines=lines, connected=True, store_failing=False, undelivered=1234, turned_at=time.monotonic()
     )
