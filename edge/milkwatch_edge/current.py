@@ -8,6 +8,7 @@ import orjson
 
 from milkwatch_edge.config import InstrumentConfig
 from milkwatch_edge.result import Result
+from milkwatch_edge.state import shows_product
 from milkwatch_edge.times import format_time
 from milkwatch_edge.verdict import Quality
 
@@ -17,35 +18,44 @@ FLAGGED_RUN = 3
 
 @dataclass(frozen=True, slots=True)
 class Smoothed:
-    """An exponential average of `count` good readings of one product. `good_at` and `heard_at` are monotonic."""
+    """An exponential average of `count` good readings of one product by one model, and their latest class.
+
+    The times of the latest good, usable and any reading are monotonic. `flagged` counts those since a good one.
+    """
 
     product: str | None = None
+    model: str | None = None
     values: Mapping[str, float] = field(default_factory=dict)
-    label: str | None = None
+    labels: Mapping[str, str | None] = field(default_factory=dict)
     count: int = 0
     time: float | None = None
     good_at: float = -math.inf
+    usable_at: float = -math.inf
     heard_at: float = -math.inf
     flagged: int = 0
     reasons: tuple[str, ...] = ()
 
 
 def smoothed(before: Smoothed, result: Result, waited: bool, now: float) -> Smoothed:
-    """With one more reading, unless that is not of the present."""
+    """With one more reading. Only a good one, of the present, from a live instrument, moves the values."""
     reading, verdict, config = result.reading, result.verdict, result.instrument.config
-    if reading.product_name != before.product and verdict.quality != "bad":
+    if reading.product_name != before.product and shows_product(verdict):
         before = Smoothed(reading.product_name)
-    if waited if reading.time is None else abs(result.received - reading.time) > config.silent_seconds:
-        return replace(before, reasons=("late",))
-    if verdict.quality != "good":
-        heard_at = before.heard_at if verdict.quality == "bad" else now
-        return replace(before, heard_at=heard_at, flagged=before.flagged + 1, reasons=verdict.reasons)
-    keep = math.exp((before.good_at - now) / config.smoothing_seconds) if config.smoothing_seconds else 0.0
-    keep = min(keep, 1 - 1 / (before.count + 1))  # the first readings count alike
-    values = {name: v + keep * (before.values.get(name, v) - v) for name, v in verdict.values.items()}
-    label = verdict.classification.label if verdict.classification else None
+    elif now - before.usable_at > config.silent_seconds:
+        before = Smoothed(before.product, time=before.time)
     time = result.received if reading.time is None else reading.time
-    return Smoothed(before.product, values, label, before.count + 1, time, now, now)
+    late = waited or abs(result.received - time) > config.silent_seconds
+    reasons = ("late",) if late else verdict.reasons + ("frozen",) * ("frozen" in result.alarms)
+    if reasons or not reading.product:
+        usable_at = before.usable_at if late or verdict.quality == "bad" else now
+        return replace(before, usable_at=usable_at, heard_at=now, flagged=before.flagged + 1, reasons=reasons)
+    model, found = reading.product.model, verdict.classification
+    count = before.count + 1 if model.id == before.model else 1
+    keep = math.exp((before.good_at - now) / config.smoothing_seconds) if config.smoothing_seconds else 0.0
+    keep = min(keep, 1 - 1 / count)  # the first readings count alike
+    values = {name: v + keep * (before.values.get(name, v) - v) for name, v in verdict.values.items()}
+    labels = {model.card.classes.name: found.label} if model.card.classes and found else {}
+    return Smoothed(before.product, model.id, values, labels, count, time, now, now, now)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,15 +75,16 @@ class Current:
             "quality": self.quality,
             "reasons": ";".join(self.reasons),
         }
-        return orjson.dumps({**self.values, **header})
+        values = {f"value_{name}" if name in header else name: value for name, value in self.values.items()}
+        return orjson.dumps(values | header)
 
 
 def current(
     average: Smoothed, mode: str, config: InstrumentConfig, names: tuple[str, ...], now: float
 ) -> Current:
-    if mode != "production" or not average.count or now - average.heard_at > config.silent_seconds:
-        reasons = (mode,) if mode != "production" else average.reasons or ("silent",)
-        return Current("bad", reasons, dict.fromkeys(names), average.time)
+    if mode != "production" or not average.count or now - average.usable_at > config.silent_seconds:
+        why = average.reasons if now - average.heard_at <= config.silent_seconds else ("silent",)
+        return Current("bad", why if mode == "production" else (mode,), dict.fromkeys(names), average.time)
     doubted = average.flagged >= FLAGGED_RUN or now - average.good_at > config.silent_seconds
-    values = {name: average.values.get(name, average.label) for name in names}
+    values = {name: average.values.get(name, average.labels.get(name)) for name in names}
     return Current("uncertain" if doubted else "good", average.reasons * doubted, values, average.time)

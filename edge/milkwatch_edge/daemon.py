@@ -72,6 +72,8 @@ class Daemon:
         for each in plant.instruments:
             if each.name in self.lines:
                 self.lines[each.name].take(each)
+        for name in self.lines.keys() - {each.name for each in plant.instruments}:
+            self.lines[name].expect_states_on(None)
         self.lines = {
             each.name: self.lines.get(each.name) or Line(each, self._store) for each in plant.instruments
         }
@@ -143,6 +145,8 @@ class Daemon:
                 log.error("the broker has lost our session, and with it any spectra sent while we were away")
                 self._metrics.lost_sessions.inc()
             self._receipts.expect_no_more()
+            for line in self.lines.values():
+                line.expect_states_on(None)
         if not (session_present and self._had_session):
             self._store.remember("session", self._link.client_id)
             self._had_session = self._must_commit = True
@@ -203,7 +207,8 @@ class Daemon:
                 connection.show(line.instrument.topics.current, payload, EXPIRY_SECONDS)
 
     def _commit_is_due(self) -> bool:
-        if self._must_commit or time.monotonic() - self._committed_at > PRUNE_SECONDS:
+        pause = TURN_SECONDS if self._store.history.overdue else PRUNE_SECONDS
+        if self._must_commit or time.monotonic() - self._committed_at > pause:
             return True
         deliveries = self._store.uncommitted_deliveries
         return deliveries >= (1 if time.monotonic() - self._committed_at > TIDY_SECONDS else TIDY_DELIVERIES)

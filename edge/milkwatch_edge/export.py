@@ -1,19 +1,25 @@
 """The store's spectra with their lab values, as the plain table that `milkwatch train` takes."""
 
+import logging
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-import numpy as np
 import orjson
 
-from milkwatch_edge.axis import AxisError, alignment
-from milkwatch_edge.cells import Cell, key, number
+from milkwatch_edge.axis import AxisError, Floats, alignment
+from milkwatch_edge.cells import Cell, key
+from milkwatch_edge.config import CONTROL
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.history import Row, spectra
-from milkwatch_edge.store import recall
+from milkwatch_edge.history import Row, axis_of, spectra
 from milkwatch_edge.times import format_time
 
+log = logging.getLogger(__name__)
+
 LABELS = ("sample", "id", "time", "product", "quality")
+RESERVED = (*LABELS, "simulated")
+LIKE_A_CHANNEL = re.compile(r"\W*\d")
 
 
 def exported(
@@ -21,32 +27,51 @@ def exported(
 ) -> Iterator[list[Cell]]:
     """The header, then a row for each reading, on the axis of the latest one's model. `sample` is its uid."""
 
-    def chosen() -> Iterator[tuple[Row, np.ndarray]]:
+    def chosen() -> Iterator[tuple[Row, Floats]]:
         return (
             pair for pair in spectra(db, instrument, not everything) if product in (None, pair[0].product)
         )
 
-    models, names = dict[str | None, None](), dict[str, str]()
+    models, names, latest = Counter[str | None](), dict[str, str](), None
     for row, _ in chosen():
-        models.pop(row.model, None)
-        models[row.model] = None
-        for name in orjson.loads(row.lab or b"{}"):
-            names.setdefault(
-                key(name), name if key(name) not in LABELS and np.isnan(number(name)) else f"lab {name}"
-            )
+        models[latest := row.model] += 1
+        names |= {key(name): name for name in orjson.loads(row.lab or b"{}")}
     if not models:
+        place = f"{instrument!r}{f' for the product {product!r}' * bool(product)}"
         raise InputError(
-            f"the store has no spectrum of {instrument!r}{' with lab values; try --all' * (not everything)}"
+            f"the store has no spectrum of {place}{' with lab values; try --all' * (not everything)}"
         )
-    axis = recall(db, f"axis/{[*models][-1]}")
-    try:
-        aligned = {model: alignment(recall(db, f"axis/{model}"), axis) for model in models}
-    except AxisError as error:
-        raise InputError(
-            f"these readings have models on different axes ({error}); choose with --product"
-        ) from None
-    yield [*LABELS, *names.values(), *axis]
+    axis, aligned = axis_of(db, latest), {}
+    for model, count in models.items():
+        try:
+            aligned[model] = alignment(axis_of(db, model), axis)
+        except AxisError as error:
+            log.warning(
+                "%d readings of %s are left out, as they do not fit %s: %s", count, model, latest, error
+            )
+    yield [*LABELS, *_headers(names.values()), *axis.tolist()]
     for row, values in chosen():
-        lab = {key(name): value for name, value in orjson.loads(row.lab or b"{}").items()}
-        labels = row.uid, row.id, format_time(row.time), row.product, orjson.loads(row.result)["quality"]
-        yield [*labels, *map(lab.get, names), *(f"{value:.9g}" for value in aligned[row.model](values))]
+        if row.model in aligned:
+            lab = {key(name): value for name, value in orjson.loads(row.lab or b"{}").items()}
+            label, quality = row.id and CONTROL.sub(" ", row.id), orjson.loads(row.result)["quality"]
+            channels = (f"{value:.9g}" for value in aligned[row.model](values))
+            yield [
+                row.uid,
+                label,
+                format_time(row.time),
+                row.product,
+                quality,
+                *map(lab.get, names),
+                *channels,
+            ]
+
+
+def _headers(names: Iterable[str]) -> Iterator[str]:
+    """The lab's names, changed where a reader would take one for a channel or for another column."""
+    taken = set(RESERVED)
+    for name in names:
+        header = CONTROL.sub(" ", name).strip()
+        while not header or key(header) in taken or LIKE_A_CHANNEL.match(header):
+            header = f"lab {header} value"
+        taken.add(key(header))
+        yield header

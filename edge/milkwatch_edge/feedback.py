@@ -1,8 +1,10 @@
 """What lab results say of one model on one instrument, and what that does to its readings."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import NamedTuple, Self
 
 from milkwatch_edge.bias import Bias, estimate
@@ -11,7 +13,7 @@ from milkwatch_edge.config import Adjustment
 from milkwatch_edge.model import Model
 from milkwatch_edge.verdict import Verdict
 
-KEPT_CHECKS = 200
+KEPT_CHECKS = 200  # for each target
 STEPS = 4  # a correction takes at least this many lab results to reach its limit
 SIGNIFICANT = 1.96  # SDs of the estimate
 LARGE = 2.0  # SEPs: about an interval's half-width
@@ -19,12 +21,22 @@ FEWEST_CHECKS = 3  # before a bias can be large
 
 
 class Check(NamedTuple):
-    """A reading's number and time, the model's raw values for it, and the lab's."""
+    """A reading's number and time, the model's raw values for it, and the lab's for the same targets."""
 
     number: int
     time: float
     raw: Mapping[str, float]
     lab: Mapping[str, float]
+
+
+def kept(checks: Iterable[Check]) -> tuple[Check, ...]:
+    """In time order, the last word on each reading, as long as it is among the latest for one of its targets."""
+    latest, seen = [], Counter[str]()
+    for check in sorted({c.number: c for c in checks}.values(), key=lambda c: (-c.time, -c.number)):
+        seen.update(check.lab.keys())
+        if any(seen[name] <= KEPT_CHECKS for name in check.lab):
+            latest.append(check)
+    return tuple(reversed(latest))
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +57,8 @@ class Standing:
 
     @property
     def is_large(self) -> bool:
-        return len(self.errors) >= FEWEST_CHECKS and abs(self.remaining) > LARGE * self.bias.sep
+        sep = max(self.bias.sep, self.rmse)
+        return len(self.errors) >= FEWEST_CHECKS and abs(self.remaining) > LARGE * sep
 
     @property
     def broken_rules(self) -> tuple[Rule, ...]:
@@ -73,30 +86,35 @@ class Feedback:
     def corrections(self) -> dict[str, float]:
         return {name: each.correction for name, each in self.standings.items() if each.correction}
 
-    def having(self, checks: list[Check], corrections: Mapping[str, float]) -> Self:
-        kept, standings = sorted(checks, key=lambda check: (check.time, check.number))[-KEPT_CHECKS:], {}
+    def having(self, checks: Iterable[Check], corrections: Mapping[str, float]) -> Self:
+        checks, standings = kept(checks), {}
         for target in self.model.card.targets:
-            name, line, limit = target.name, self._line(target.name), self.limits.get(target.name, 0.0)
-            if pairs := [(c.time, line(c.raw[name]) - c.lab[name]) for c in kept if name in c.lab]:
-                times, errors = zip(*pairs, strict=True)
-                rmse, correction = (
-                    target.validation.rmse * line.slope,
-                    _within(corrections.get(name, 0), limit),
-                )
+            name, line = target.name, self._line(target.name)
+            if pairs := [(c.time, line(c.raw[name]) - c.lab[name]) for c in checks if name in c.lab]:
+                times, errors = zip(*pairs[-KEPT_CHECKS:], strict=True)
+                rmse = target.validation.rmse * line.slope
+                correction = _within(corrections.get(name, 0), self.limits.get(name, 0.0))
                 standings[name] = Standing(times, errors, estimate(times, errors, rmse), rmse, correction)
-        return replace(self, checks=tuple(kept), standings=standings)
+        return replace(self, checks=checks, standings=standings)
 
     def checked(self, check: Check) -> Self:
         """With a new or corrected lab result, and each correction that it bears on a step nearer to the bias."""
         before = next((each.lab for each in self.checks if each.number == check.number), {})
-        others = [each for each in self.checks if each.number != check.number]
-        known = self.having([*others, check], self.corrections)
+        known = self.having([*self.checks, check], self.corrections)
         standings = dict(known.standings)
         for name, limit in self.limits.items():
             if (each := standings.get(name)) and check.lab.get(name) != before.get(name):
                 step = _within(_within(-each.bias.likely, limit) - each.correction, limit / STEPS)
                 standings[name] = replace(each, correction=each.correction + step)
         return replace(known, standings=standings)
+
+    def readjusted(self, earlier: Mapping[str, Adjustment]) -> Self:
+        """Where the fixed adjustment has changed, only as much of the correction as is still called for."""
+        standings = dict(self.standings)
+        for name, each in self.standings.items():
+            if earlier.get(name, UNADJUSTED) != self._line(name):
+                standings[name] = replace(each, correction=median((0.0, each.correction, -each.bias.likely)))
+        return replace(self, standings=standings)
 
     def applied(self, verdict: Verdict) -> Verdict:
         """The fixed adjustment, then the correction, with intervals that allow for what is known to be left."""
@@ -105,11 +123,12 @@ class Feedback:
         values, intervals, reasons = {}, {}, verdict.reasons
         for name, raw in verdict.values.items():
             line, (low, high) = self._line(name), verdict.intervals[name]
-            value, half_width = line(raw), line.slope * (high - low) / 2
+            value, below, above = line(raw), line.slope * (raw - low), line.slope * (high - raw)
             if standing := self.standings.get(name):
-                value, half_width = value + standing.correction, standing.widened(half_width)
+                value += standing.correction
+                below, above = standing.widened(below), standing.widened(above)
                 reasons += (f"bias:{name}",) * standing.is_large
-            values[name], intervals[name] = value, (value - half_width, value + half_width)
+            values[name], intervals[name] = value, (value - below, value + above)
         quality = "uncertain" if reasons else verdict.quality
         return replace(verdict, quality=quality, reasons=reasons, values=values, intervals=intervals)
 

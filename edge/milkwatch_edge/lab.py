@@ -5,12 +5,13 @@ from typing import Literal
 
 import orjson
 
+from milkwatch_edge.cells import key
 from milkwatch_edge.config import InstrumentConfig
 from milkwatch_edge.history import History, Row
-from milkwatch_edge.notices import Reference, parse_notice
+from milkwatch_edge.notices import MOST_LAB_VALUES, Reference, parse_notice
 from milkwatch_edge.times import parse_time
 
-# `flagged`: stored with its reading, which is no fair test of the model.
+# `flagged`: stored with its reading, but it tests no model: the reading is no fair test, or it names no target.
 Outcome = Literal["matched", "corrected", "repeated", "flagged", "unmatched", "ambiguous", "malformed"]
 SAME_TIME = 0.001
 
@@ -34,16 +35,19 @@ def match(
         return Match("malformed", str(error))
     if len(rows) != 1:
         return Match("ambiguous" if rows else "unmatched", reference.model_dump_json(exclude_none=True)[:500])
-    spelled = {target.casefold(): target for target in targets}
-    given = {spelled.get(name.strip().casefold(), name): value for name, value in reference.values.items()}
     before = orjson.loads(rows[0].lab or b"{}")
+    spelled = {key(name): name for name in (*targets, *before)}
+    given = {spelled.get(key(name), name): value for name, value in reference.values.items()}
     after = {name: value for name, value in (before | given).items() if value is not None}
     if after == before:
         return Match("repeated")
+    if len(after) > MOST_LAB_VALUES:
+        return Match("malformed", f"{rows[0].uid} would have over {MOST_LAB_VALUES} lab values")
     row = rows[0]._replace(lab=orjson.dumps(after) if after else None)
     if not before.items() <= after.items():
         return Match("corrected", f"{row.uid}: {before} is now {after}"[:500], row)
-    return Match("matched" if orjson.loads(row.scores) else "flagged", row=row)
+    scored = {key(name) for raw in orjson.loads(row.scores).values() for name in raw}
+    return Match("matched" if scored & set(map(key, given)) else "flagged", row=row)
 
 
 def _candidates(reference: Reference, config: InstrumentConfig, history: History, now: float) -> list[Row]:

@@ -7,7 +7,6 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import get_args
 
 import orjson
@@ -16,13 +15,13 @@ from milkwatch_edge import lab
 from milkwatch_edge.batch import Assessed
 from milkwatch_edge.connection import Message
 from milkwatch_edge.current import Current, Smoothed, current, smoothed
-from milkwatch_edge.feedback import Check, Feedback
+from milkwatch_edge.feedback import Feedback
 from milkwatch_edge.history import Row
-from milkwatch_edge.model import Model
+from milkwatch_edge.ledger import Ledger, Place
 from milkwatch_edge.notices import Switch, parse_notice
 from milkwatch_edge.plant import Instrument, Product
 from milkwatch_edge.result import Result
-from milkwatch_edge.state import Gap, Spectrum, State, Switched, step
+from milkwatch_edge.state import Gap, Reloaded, Spectrum, State, Switched, step
 from milkwatch_edge.store import Store
 from milkwatch_edge.verdict import Quality, Verdict
 
@@ -46,26 +45,25 @@ class Line:
         self.readings = Counter(dict.fromkeys(get_args(Quality), 0))
         self.references = Counter(dict.fromkeys(get_args(lab.Outcome), 0))
         self.missed = self.unqueued = self.unreadable_states = 0
-        self.feedback: dict[tuple[str | None, str], Feedback] = {}
+        self._ledger = Ledger(self.name, store)
+        self._queued_on: str | None = store.recall(f"queued/{self.name}")
         self.take(instrument)
 
     def take(self, instrument: Instrument) -> None:
         """Run this configuration from now on. What the lab has said of a model stays with that model."""
-        feedback = {}
-        for product in instrument.products.values():
-            if product.shadow:
-                feedback[product.name, product.shadow.id] = self._recalled(
-                    product, Feedback(product.shadow, {}, {}, shadow=True)
-                )
-            active = Feedback(product.model, product.adjust, product.max_correction)
-            feedback[product.name, product.model.id] = self._recalled(product, active)
-        for (name, model), each in feedback.items():
-            self._store.remember(f"axis/{model}", each.model.card.axis.values)
-            if (name, model) in self.feedback:
-                self._note_corrections(name, self.feedback[name, model], each)
-        self.instrument, self.feedback = instrument, feedback
-        if not instrument.watches(self.state.recent):
-            self._become(replace(self.state, recent={}, alarms=()))
+        self._ledger.take(instrument)
+        self._store.history.use(self.name, {p.model.id: p.model.axis for p in instrument.products.values()})
+        self.instrument = instrument
+        self._become(step(self.state, Reloaded(instrument))[0])
+
+    def expect_states_on(self, topic: str | None) -> None:
+        """Note the topic, if any, on which the broker queues every change of state for us."""
+        self._queued_on = topic
+        self._store.remember(f"queued/{self.name}", topic)
+
+    @property
+    def feedback(self) -> dict[Place, Feedback]:
+        return self._ledger.feedback
 
     @property
     def product(self) -> Product | None:
@@ -114,33 +112,36 @@ class Line:
                 self.average = smoothed(self.average, output, waited, message.arrived)
 
     def switch(self, message: Message) -> None:
+        """A retained copy counts unless the PLC is known to publish at QoS 1: it can then only be the same or stale.
+
+        An empty message is how a retained one is deleted.
+        """
+        if not message.payload or (message.retain and message.topic == self._queued_on):
+            return
+        if not message.retain:
+            self.expect_states_on(message.topic if message.qos else None)
         try:
             switch = parse_notice(Switch, message.payload)
         except ValueError as error:
-            log.error("%s: a state message was ignored: %s", self.name, error)
-            self.unreadable_states += 1
-            return
+            log.error("%s: readings are uncertain until a readable state message: %s", self.name, error)
+            switch, self.unreadable_states = None, self.unreadable_states + 1
         state, _ = step(self.state, Switched(switch, message.received))
         if (state.mode, state.product) != (self.state.mode, self.state.product):
             log.info("%s: %s, product %r", self.name, state.mode, state.product)
             self.average, self.heard_at = Smoothed(), message.arrived
             self.last_good = self.ratios = None
-            self._become(state)
+        self._become(state)
 
     def reference(self, message: Message) -> None:
         history, instrument = self._store.history, self.instrument
         match = lab.match(message.payload, instrument.config, instrument.outputs, history, message.received)
         self.references[match.outcome] += 1
         if match.detail:
-            history.audit(self.name, f"lab result {match.outcome}", match.detail)
+            history.audit(self.name, f"lab result {match.outcome}", match.detail, "lab_notes")
             log.info("%s: a lab result is %s: %r", self.name, match.outcome, match.detail)
         if row := match.row:
             history.add(row)
-            for model, raw in orjson.loads(row.scores).items():
-                if before := self.feedback.get((row.product, model)):
-                    after = before.checked(Check(row.number, row.time, raw, orjson.loads(row.lab or b"{}")))
-                    self.feedback = self.feedback | {(row.product, model): after}
-                    self._note_corrections(row.product, before, after)
+            self._ledger.enter(row)
 
     def _become(self, state: State) -> None:
         for alarm in set(state.alarms) ^ set(self.state.alarms):
@@ -149,14 +150,13 @@ class Line:
         self._store.remember(f"state/{self.name}", state)
 
     def _keep(self, result: Result, assessed: Assessed) -> None:
-        reading, verdict, history, encoded = (
-            result.reading,
-            result.verdict,
-            self._store.history,
-            result.encode(),
-        )
+        reading, verdict = result.reading, result.verdict
+        history, encoded = self._store.history, result.encode()
         self._store.post(self.instrument.topics.result, encoded)
-        product, fair = reading.product, "settling" not in verdict.reasons
+        product, fair = (
+            reading.product,
+            not {"settling", "state"} & set(verdict.reasons) and "frozen" not in result.alarms,
+        )
         row = Row(
             history.last + 1,
             self.name,
@@ -179,27 +179,6 @@ class Line:
             limits = product.model.card.limits
             self.ratios = verdict.t2 / limits.t2, verdict.q / limits.q
         self.readings[verdict.quality] += 1
-
-    def _recalled(self, product: Product, feedback: Feedback) -> Feedback:
-        if known := self.feedback.get((product.name, feedback.model.id)):
-            return feedback.having(list(known.checks), known.corrections)
-        checks, corrections = self._store.recall(self._key(product.name, feedback.model)) or ([], {})
-        return feedback.having([Check(*check) for check in checks], corrections)
-
-    def _note_corrections(self, product: str | None, before: Feedback, after: Feedback) -> None:
-        self._store.remember(
-            self._key(product, after.model), ([*map(tuple, after.checks)], after.corrections)
-        )
-        for name in sorted(before.corrections.keys() | after.corrections.keys()):
-            old, new = before.corrections.get(name, 0), after.corrections.get(name, 0)
-            if old != new:
-                detail = (
-                    f"{name} of {after.model.id}{f' for {product}' * bool(product)}: {old:+.4g} to {new:+.4g}"
-                )
-                self._store.history.audit(self.name, "correction", detail)
-
-    def _key(self, product: str | None, model: Model) -> str:
-        return f"feedback/{self.name}/{product or ''}/{model.id}"
 
 
 def _scores(assessed: Assessed) -> Iterator[tuple[str, object]]:

@@ -18,7 +18,7 @@ SERIES = {
     "references_total": ("Lab results, by what became of them.", ("outcome",)),
     "missed_readings_total": ("Readings missing between one seq and the next.", ()),
     "qos0_readings_total": ("Spectra that came at QoS 0.", ()),
-    "unreadable_states_total": ("State messages that were ignored.", ()),
+    "unreadable_states_total": ("State messages that could not be read.", ()),
     "last_reading_timestamp_seconds": ("When the latest spectrum came; 0 if none has.", ()),
     "value": ("The latest good reading, in the target's unit.", ("target",)),
     "t2_ratio": ("The latest T2 over its limit.", ()),

@@ -104,8 +104,12 @@ class Link:
             self._mark()
 
     def take(self, plant: Plant) -> None:
-        """Subscribe to a new plant's new topics, and announce its models."""
-        added = [topic for topic in plant.inputs() if topic not in self._topics]
+        """Subscribe to a new plant's new topics, and announce its models.
+
+        A topic that gains an instrument counts as new, so that the broker repeats its retained state.
+        """
+        had = self._plant.inputs()
+        added = [topic for topic, names in plant.inputs().items() if {*names} - {*had.get(topic, ())}]
         self._plant, self._topics = plant, [*plant.inputs(), self.status_topic]
         if added and self.connection and self.connection.accepted:
             self._asked.append(added)

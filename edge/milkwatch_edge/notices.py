@@ -1,15 +1,18 @@
 """The two other kinds of message that a line sends: its state, from the PLC, and results from the lab."""
 
+import codecs
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from milkwatch_edge.cells import key
 from milkwatch_edge.payload import LONGEST_ID, text_id
 from milkwatch_edge.verdict import LARGEST
 
 LARGEST_NOTICE = 1 << 16
+MOST_LAB_VALUES = 100
 Mode = Literal["production", "cleaning", "idle"]
-Id = Annotated[str | None, BeforeValidator(text_id)]
+Id = Annotated[str | None, BeforeValidator(lambda value: text_id(value) or None)]
 LabValue = Annotated[float, Field(strict=True, gt=-LARGEST, lt=LARGEST)]
 
 
@@ -18,7 +21,7 @@ class Notice(BaseModel):
 
 
 class Switch(Notice):
-    """What is left out stays as it was."""
+    """What is left out stays as it was. A product that is null or empty means that there is none."""
 
     mode: Annotated[
         Mode | None, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
@@ -27,7 +30,7 @@ class Switch(Notice):
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if self.mode is None and self.product is None:
+        if self.mode is None and "product" not in self.model_fields_set:
             raise ValueError("it has neither `mode` nor `product`")
         return self
 
@@ -37,15 +40,17 @@ class Reference(Notice):
 
     uid: Id = None
     id: Id = None
-    time: str | float | None = None
+    time: Annotated[str | float | None, BeforeValidator(lambda v: v or None)] = None
     values: dict[Annotated[str, Field(min_length=1, max_length=LONGEST_ID)], LabValue | None] = Field(
-        min_length=1, max_length=100
+        min_length=1, max_length=MOST_LAB_VALUES
     )
 
     @model_validator(mode="after")
     def _names_a_reading(self) -> Self:
         if self.uid is None and self.id is None and self.time is None:
             raise ValueError("it has none of `uid`, `id` and `time`")
+        if len(set(map(key, self.values)) - {""}) < len(self.values):
+            raise ValueError("a name in `values` is blank, or is there twice")
         return self
 
 
@@ -57,7 +62,7 @@ def parse_notice(kind: type[N], payload: bytes) -> N:
     if len(payload) > LARGEST_NOTICE:
         raise ValueError("it is over 64 KiB")
     try:
-        return kind.model_validate_json(payload)
+        return kind.model_validate_json(payload.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))[:80]

@@ -1,6 +1,6 @@
 """A config with everything it names loaded and checked: what `check` proves and `run` runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -55,7 +55,8 @@ class Product:
 
 
 class Instrument:
-    """A spectrometer and its products. `outputs` names every target and class column that any of them has."""
+    """A spectrometer and its products. `outputs` names every target and class column that any of them has,
+    and `units` has the targets whose unit is known."""
 
     def __init__(self, config: InstrumentConfig, load: Loader) -> None:
         self.name, self.config, self.topics = config.name, config, config.topics.of(config.name)
@@ -72,18 +73,12 @@ class Instrument:
         units = {
             (name, unit) for product in self.products.values() for name, unit in product.units.items() if unit
         }
-        if len(dict(units)) < len(units):
+        self.units = dict(units)
+        if len(self.units) < len(units):
             raise InputError("products: their models give a target in different units")
 
     def product(self, name: str | None) -> Product | None:
         return self.products.get(name if self.config.products else None)
-
-    def watches(self, alarms: Iterable[str]) -> bool:
-        """Whether every specification among these alarms still exists."""
-        specified = {
-            f"specification:{name}" for each in self.products.values() for name in each.specification
-        }
-        return all(alarm in specified for alarm in alarms if alarm.startswith("specification:"))
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,10 @@ def check_successor(old: Plant, new: Plant) -> None:
             raise InputError(
                 f"{before.name} would lose its target {name!r}; restart the daemon if that is meant"
             )
+        for name, lost in before.units.items() - after.units.items():
+            raise InputError(
+                f"{before.name} would no longer give {name!r} in {lost}; restart the daemon if that is meant"
+            )
         for product in after.products.values():
             for name, unit in (was.units if (was := before.product(product.name)) else {}).items():
                 if name not in product.units or (unit and product.units[name] != unit):
@@ -79,6 +83,11 @@ def _settings(plant: Plant) -> dict[str, str]:
     tables |= {f"instruments.{each.name}": each for each in config.instruments}
     settings = {f"model {place}": model for place, model in plant.models().items()}
     for name, table in tables.items():
-        for key, value in (table.model_dump(warnings=False) if table else {}).items():
-            settings[f"config {name}.{key}"] = orjson.dumps(value, default=str).decode()
+        settings |= _flat(f"config {name}", table.model_dump(warnings=False) if table else {})
     return settings
+
+
+def _flat(place: str, value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        return {} if value is None else {place: orjson.dumps(value, default=str).decode()}
+    return {key: text for name, part in value.items() for key, text in _flat(f"{place}.{name}", part).items()}

@@ -10,19 +10,21 @@ from milkwatch_edge.config import Persistence
 from milkwatch_edge.feedback import Feedback
 from milkwatch_edge.notices import Mode, Switch
 from milkwatch_edge.payload import Reading
-from milkwatch_edge.plant import Instrument
+from milkwatch_edge.plant import Instrument, Product
 from milkwatch_edge.result import Result
 from milkwatch_edge.verdict import Verdict
 
 LATE = ("late", "the spectrum has no time, and it waited at the broker")
 SETTLING = ("settling", "the line has only just been cleaned")
+UNSURE = ("state", "the line's latest state message could not be read")
 
 
 @dataclass(frozen=True, slots=True)
 class State:
     """Stored as JSON by field name, so a new field needs only a default.
 
-    `since` is when the mode began, and `cleaned` whether cleaning came between this production and the one before.
+    `since` is when the mode began, and `cleaned` whether the line has yet to settle after cleaning; `resumed` is
+    then the instrument's time of its first reading. `unsure` is whether the latest state message was unreadable.
     `recent` has, for each alarm, a bit for each of the last readings, and `alarms` are those that are raised.
     """
 
@@ -35,6 +37,8 @@ class State:
     judged_as: str | None = None
     recent: Mapping[str, int] = field(default_factory=dict)
     alarms: tuple[str, ...] = ()
+    resumed: float | None = None
+    unsure: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +56,15 @@ class Spectrum:
 
 @dataclass(frozen=True, slots=True)
 class Switched:
-    """The event of a state message."""
+    """The event of a state message. `switch` is None if it could not be read."""
 
-    switch: Switch
+    switch: Switch | None
     received: float
+
+
+@dataclass(frozen=True, slots=True)
+class Reloaded:
+    instrument: Instrument
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,49 +74,56 @@ class Gap:
     missed: int
 
 
-def step(state: State, event: Spectrum | Switched) -> tuple[State, list[Result | Gap]]:
+def step(state: State, event: Spectrum | Switched | Reloaded) -> tuple[State, list[Result | Gap]]:
     if isinstance(event, Switched):
         return _switched(state, event), []
-    reading, config = event.reading, event.instrument.config
+    if isinstance(event, Reloaded):
+        return _specified_by(event.instrument.product(state.judged_as or state.product), state), []
+    reading, feedback = event.reading, event.feedback
     # A number that falls is an instrument that started again, or sent a reading twice.
     missed = 0 if reading.seq is None or state.seq is None else max(reading.seq - state.seq - 1, 0)
+    if state.cleaned and state.mode == "production":
+        state = _settling(state, event)
     doubts = reading.doubts + (LATE,) * (event.waited and reading.time is None)
-    doubts += (SETTLING,) * (state.cleaned and event.received < state.since + config.settle_seconds)
-    verdict = _doubted(event.feedback.applied(event.verdict) if event.feedback else event.verdict, doubts)
+    doubts += (SETTLING,) * state.cleaned + (UNSURE,) * state.unsure
+    verdict = _doubted(feedback.applied(event.verdict) if feedback else event.verdict, doubts)
 
-    recent, alarms = dict[str, int](), tuple[str, ...]()
-    if state.mode == "production":
-        earlier = state if reading.product_name == state.judged_as else _without_specification(state)
-        recent, alarms = _watched(earlier, _signs(state, reading, verdict, missed), config.alarms)
+    if reading.product_name != state.judged_as and shows_product(verdict):
+        state = replace(_specified_by(None, state), judged_as=reading.product_name)
+    signs = _signs(state, reading, verdict, missed) if state.mode == "production" else {}
+    recent, alarms = _watched(state, signs, event.instrument.config.alarms)
     seq = state.seq if reading.seq is None else reading.seq
-    state = State(
-        seq,
-        state.mode,
-        state.product,
-        state.since,
-        state.cleaned,
-        reading.checksum,
-        reading.product_name,
-        recent,
-        alarms,
-    )
-    raw = (
-        event.verdict.values if event.feedback and (event.feedback.adjust or event.feedback.limits) else None
-    )
+    state = replace(state, seq=seq, checksum=reading.checksum, recent=recent, alarms=alarms)
+    raw = event.verdict.values if feedback and (feedback.adjust or feedback.limits) else None
     result = Result(event.instrument, event.uid, event.received, reading, verdict, raw, alarms)
     return state, [Gap(missed), result] if missed else [result]
 
 
+def shows_product(verdict: Verdict) -> bool:
+    """Whether the reading tells what is in the line. An unusable one may have lost its own `product`."""
+    return verdict.quality != "bad" or "product" in verdict.reasons
+
+
 def _switched(state: State, event: Switched) -> State:
-    mode, product = event.switch.mode or state.mode, event.switch.product or state.product
-    if mode == state.mode:
-        return (
-            state
-            if product == state.product
-            else replace(_without_specification(state), product=product, judged_as=product)
-        )
-    cleaned = mode == "cleaning" or (state.cleaned and state.mode != "production")
-    return State(state.seq, mode, product, event.received, cleaned)
+    if not (switch := event.switch):
+        return replace(state, unsure=True)
+    mode = switch.mode or state.mode
+    product = switch.product if "product" in switch.model_fields_set else state.product
+    if mode != state.mode:
+        return State(state.seq, mode, product, event.received, state.cleaned or mode == "cleaning")
+    if product != state.product:
+        state = replace(_specified_by(None, state), product=product, judged_as=product)
+    return replace(state, unsure=False)
+
+
+def _settling(state: State, event: Spectrum) -> State:
+    """In a backlog, times of arrival say nothing, so the instrument's clock counts from its first reading."""
+    time = event.reading.time
+    resumed = time if state.resumed is None else state.resumed
+    elapsed = event.received - state.since
+    if event.waited and time is not None and resumed is not None:
+        elapsed = time - resumed
+    return replace(state, resumed=resumed, cleaned=elapsed < event.instrument.config.settle_seconds)
 
 
 def _doubted(verdict: Verdict, doubts: tuple[tuple[str, str], ...]) -> Verdict:
@@ -129,8 +145,14 @@ def _signs(state: State, reading: Reading, verdict: Verdict, missed: int) -> dic
     return signs
 
 
-def _without_specification(state: State) -> State:
-    recent = {alarm: bits for alarm, bits in state.recent.items() if not alarm.startswith("specification:")}
+def _specified_by(product: Product | None, state: State) -> State:
+    """Without the alarms of any specification that this product does not have."""
+    known = {f"specification:{name}" for name in (product.specification if product else ())}
+    recent = {
+        alarm: bits
+        for alarm, bits in state.recent.items()
+        if alarm in known or not alarm.startswith("specification:")
+    }
     return replace(state, recent=recent, alarms=tuple(alarm for alarm in state.alarms if alarm in recent))
 
 

@@ -26,17 +26,33 @@ MIGRATIONS = (
         number INTEGER PRIMARY KEY, instrument TEXT NOT NULL, uid TEXT NOT NULL, id TEXT, time REAL NOT NULL,
         received REAL NOT NULL, product TEXT, model TEXT, result BLOB NOT NULL, scores BLOB NOT NULL, lab BLOB
     );
-    CREATE INDEX readings_by_uid ON readings (uid);
-    CREATE INDEX readings_by_id ON readings (id) WHERE id IS NOT NULL;
-    CREATE INDEX readings_by_time ON readings (time);
+    CREATE INDEX readings_by_uid ON readings (uid, instrument);
+    CREATE INDEX readings_by_id ON readings (id, instrument, time) WHERE id IS NOT NULL;
+    CREATE INDEX readings_by_time ON readings (instrument, time);
     CREATE INDEX readings_with_lab ON readings (number) WHERE lab IS NOT NULL;
+    CREATE INDEX readings_without_lab ON readings (number) WHERE lab IS NULL;
+    CREATE TABLE tally (with_lab INTEGER NOT NULL);
+    INSERT INTO tally VALUES (0);
+    CREATE TRIGGER tally_insert AFTER INSERT ON readings WHEN new.lab IS NOT NULL
+        BEGIN UPDATE tally SET with_lab = with_lab + 1; END;
+    CREATE TRIGGER tally_update AFTER UPDATE OF lab ON readings
+        BEGIN UPDATE tally SET with_lab = with_lab + (old.lab IS NULL) - (new.lab IS NULL); END;
+    CREATE TRIGGER tally_delete AFTER DELETE ON readings WHEN old.lab IS NOT NULL
+        BEGIN UPDATE tally SET with_lab = with_lab - 1; END;
     CREATE TABLE spectra (number INTEGER PRIMARY KEY, float32 BLOB NOT NULL);
+    CREATE TABLE axes (
+        model TEXT, instrument TEXT, last_reading INTEGER, float64 BLOB NOT NULL, PRIMARY KEY (model, instrument)
+    );
     CREATE TABLE audit (
+        number INTEGER PRIMARY KEY, time REAL NOT NULL, instrument TEXT, kind TEXT NOT NULL, detail TEXT NOT NULL
+    );
+    CREATE TABLE lab_notes (
         number INTEGER PRIMARY KEY, time REAL NOT NULL, instrument TEXT, kind TEXT NOT NULL, detail TEXT NOT NULL
     );
     """,
 )
 FILE = "milkwatch.db"
+LETTER_BYTES = 1000  # about the most that a result takes in the outbox
 
 
 class Letter(NamedTuple):
@@ -102,13 +118,15 @@ class Store:
     def remember(self, name: str, value: object) -> None:
         self._memories[name] = value
 
+    def forget(self, name: str) -> None:
+        self._memories[name] = None
+
     def recall(self, name: str) -> Any:
         """The value as JSON gives it back, or None."""
-        return (
-            orjson.loads(orjson.dumps(self._memories[name]))
-            if name in self._memories
-            else recall(self._db, name)
-        )
+        if name in self._memories:
+            return orjson.loads(orjson.dumps(self._memories[name]))
+        row = self._db.execute("SELECT value FROM memory WHERE name = ?", (name,)).fetchone()
+        return row and orjson.loads(row[0])
 
     def letters(self, after: int, limit: int, except_topics: Collection[str] = ()) -> list[Letter]:
         """The next committed, undelivered letters, oldest first."""
@@ -129,12 +147,16 @@ class Store:
     def commit(self) -> None:
         """Returns once the changes are on the disk itself. Raises sqlite3.Error, and then keeps them."""
         self.remember("last reading", self.history.last)
-        memories = [(name, orjson.dumps(value)) for name, value in self._memories.items()]
+        memories = [
+            (name, orjson.dumps(value)) for name, value in self._memories.items() if value is not None
+        ]
+        forgotten = [(name,) for name, value in self._memories.items() if value is None]
         with self._db:
             self._db.executemany("DELETE FROM outbox WHERE number = ?", zip(self._delivered))
             self._db.executemany("INSERT OR REPLACE INTO outbox VALUES (?, ?, ?)", self._letters)
             self._db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?)", memories)
-            self.history.write()
+            self._db.executemany("DELETE FROM memory WHERE name = ?", forgotten)
+            self.history.write((self.undelivered + len(self._letters)) * LETTER_BYTES)
         self.history.written()
         self.last += len(self._letters)
         self._stored += len(self._letters) - len(self._delivered)
@@ -143,11 +165,6 @@ class Store:
     def close(self) -> None:
         self._db.close()
         self._lock.close()
-
-
-def recall(db: sqlite3.Connection, name: str) -> Any:
-    row = db.execute("SELECT value FROM memory WHERE name = ?", (name,)).fetchone()
-    return row and orjson.loads(row[0])
 
 
 @contextmanager

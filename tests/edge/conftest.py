@@ -3,6 +3,7 @@ import pytest
 from milkwatch_edge.config import InstrumentConfig
 from milkwatch_edge.model import Model
 from milkwatch_edge.plant import Instrument
+from tests.rig.bench import Bench
 from tests.rig.tiny_model import write_model
 
 
@@ -27,3 +28,25 @@ def make_instrument(model, model_file):
 def daemon(make_daemon, mosquitto, model_file):
     """Running and subscribed."""
     return make_daemon(mosquitto.url, model_file).start()
+
+
+@pytest.fixture
+def make_bench(tmp_path, model_file, request):
+    def make(**keys):
+        bench = Bench(tmp_path / "state", **{"model": model_file} | keys)
+        request.addfinalizer(lambda: bench.store.close())
+        return bench
+
+    return make
+
+
+@pytest.fixture
+def make_model(tmp_path, model):
+    """The tiny model under another name, with other fields for its first target, or for its card."""
+
+    def make(name, first=(), **card):
+        fat, protein = model.card.targets
+        targets = fat.model_copy(update=dict(first)), protein
+        return write_model(tmp_path / f"{name}.onnx", name=name, targets=targets, **card)
+
+    return make

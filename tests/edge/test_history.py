@@ -1,0 +1,138 @@
+"""The history's limits, and the work that its queries take."""
+
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from milkwatch_edge.config import HistoryConfig
+from milkwatch_edge.history import DAY, LOG_ENTRIES, Row, audit_log, spectra
+from milkwatch_edge.store import FILE, Store
+
+LAB = b'{"fat":4}'
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        yield store
+
+
+def add(store, count, days_old=0, lab=None, channels=2):
+    now = time.time()
+    for number in range(store.history.last + 1, store.history.last + 1 + count):
+        row = Row(
+            number, "a", f"u{number}", "same", number, now - days_old * DAY, None, "m", b"{}", b"{}", lab
+        )
+        store.history.add(row, np.ones(channels))
+    store.commit()
+
+
+def numbers(store):
+    return [row.number for row in store.history.after(0, 10**6)]
+
+
+def test_old_readings_go_and_those_with_lab_values_go_later(store):
+    for days, lab in ((731, LAB), (729, LAB), (31, None), (29, None)):
+        add(store, 1, days, lab)
+    store.commit()
+    assert numbers(store) == [2, 4] == [n for (n,) in store._db.execute("SELECT number FROM spectra")]
+
+
+def test_the_file_stays_near_its_limit_and_keeps_the_newest_and_the_tested(store, tmp_path):
+    store.history.limits = HistoryConfig(max_megabytes=1)
+    add(store, 5, lab=LAB, channels=1060)
+    for _ in range(40):
+        add(store, 20, channels=1060)
+    kept = numbers(store)
+    assert kept[:5] == [1, 2, 3, 4, 5]
+    assert kept[-150:] == list(range(656, 806))
+    store.close()
+    assert (tmp_path / FILE).stat().st_size < 1.3e6
+
+
+def test_tested_readings_cannot_crowd_out_those_that_await_the_lab(store):
+    store.history.limits = HistoryConfig(max_megabytes=1)
+    for _ in range(20):
+        add(store, 40, channels=1060)
+        for row in store.history.after(store.history.last - 30, 30):
+            store.history.add(row._replace(lab=LAB))
+    store.commit()
+    rows = store.history.after(0, 1000)
+    assert len(rows) < 250
+    assert len([row for row in rows if not row.lab]) > 20
+    assert store._db.execute("SELECT with_lab FROM tally").fetchone() == (sum(bool(r.lab) for r in rows),)
+
+
+def test_a_long_outbox_does_not_push_the_history_out(store):
+    store.history.limits = HistoryConfig(max_megabytes=1)
+    for _ in range(4000):
+        store.post("topic", b" " * 600)
+    add(store, 40, lab=LAB)
+    assert len(numbers(store)) == 40
+
+
+def test_a_lowered_limit_is_reached_in_small_steps_with_no_new_reading(store):
+    add(store, 500, days_old=10)
+    store.history.limits = HistoryConfig(max_days=5)
+    store.commit()
+    assert 300 < len(numbers(store)) < 500
+    for _ in range(3):
+        assert store.history.overdue
+        store.commit()
+    assert (numbers(store), store.history.overdue) == ([], False)
+
+
+def test_no_query_does_more_work_in_a_larger_history(store):
+    def work():
+        steps = []
+        store._db.set_progress_handler(lambda: steps.append(1), 10)
+        last = store.history.last
+        for names in [(f"u{last}", None, None), (None, "same", None), (None, "no", None), ("no", None, None)]:
+            store.history.find("a", *names)
+        for instrument, label in (("a", None), ("a", "same"), ("b", None), ("b", "same")):
+            store.history.find(instrument, None, label, (last - 0.5, last + 0.5))
+        store.history.find("b", None, "same", None)
+        store.history.find("b", None, None, (0, last))
+        store.history.after(last - 1, 1)
+        store.history.use("a", {"m": np.ones(2)})
+        store.history.audit(None, "config", "")
+        store.commit()
+        next(spectra(store._db, "a", False))
+        store._db.set_progress_handler(None, 0)
+        return len(steps)
+
+    add(store, 200, lab=LAB)
+    add(store, 200)
+    small = work()
+    with store._db:  # tested readings outlive the rest, so they are the oldest
+        store._db.execute("DELETE FROM readings WHERE lab IS NULL")
+    add(store, 4000, lab=LAB)
+    add(store, 4000)
+    assert work() < 1.2 * small
+
+
+def test_an_axis_is_kept_as_long_as_its_readings(store):
+    def axes():
+        return [model for (model,) in store._db.execute("SELECT model FROM axes ORDER BY model")]
+
+    for model in "abc":
+        store.history.use("a", {model: np.ones(2)})
+        add(store, 1, days_old=10)
+    assert axes() == ["a", "b", "c"]
+    store.history.limits = HistoryConfig(max_days=5)
+    store.commit()
+    store.history.use("a", {"d": np.ones(2)})
+    store.commit()
+    assert axes() == ["d"]
+
+
+def test_a_flood_of_refused_lab_results_erases_no_change_from_the_audit_log(store):
+    store.history.audit(None, "model", "first")
+    for _ in range(LOG_ENTRIES["lab_notes"] + 10):
+        store.history.audit("a", "lab result unmatched", "", "lab_notes")
+    store.history.audit(None, "config", "last")
+    store.commit()
+    first, *notes, last = audit_log(store._db)
+    assert (first.detail, len(notes), last.detail) == ("first", LOG_ENTRIES["lab_notes"], "last")

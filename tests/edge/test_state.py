@@ -1,0 +1,165 @@
+"""Modes, products and alarms."""
+
+import pytest
+
+from milkwatch_edge.errors import InputError
+from tests.rig.tiny_model import spectrum
+
+SPECIFIED = {"specification": {"fat": [3.5, 4.5]}}
+
+
+def alarms(results, name):
+    return "".join("X" if name in result.get("alarms", ()) else "." for result in results)
+
+
+@pytest.mark.parametrize("mode", ["cleaning", "idle"])
+def test_outside_production_there_are_no_values_and_no_alarms(make_bench, mode):
+    bench = make_bench()
+    assert [bench.read(9) for _ in range(5)][-1]["alarms"] == ["outliers"]
+    bench.state(mode=f" {mode.title()}")
+    bench.restart()
+    results = [bench.read(9, seq=10 * n) for n in range(10)]
+    assert all((r["quality"], r["reasons"], r["values"]) == ("bad", [mode], {}) for r in results)
+    assert (bench.line.alarms(), any("alarms" in result for result in results)) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("modes", "reasons"),
+    [
+        ("idle", []),
+        ("cleaning", ["settling"]),
+        ("cleaning idle", ["settling"]),
+        ("cleaning production idle", ["settling"]),
+    ],
+)
+def test_production_settles_after_cleaning(make_bench, modes, reasons):
+    bench = make_bench()
+    for mode in [*modes.split(), "production"]:
+        bench.state(mode=mode)
+    bench.elapsed += 29
+    bench.state(mode="production")
+    assert bench.read()["reasons"] == reasons
+    bench.elapsed += 2
+    assert bench.read()["quality"] == "good"
+    bench.state(mode="idle")
+    bench.state(mode="production")
+    assert bench.read()["quality"] == "good"
+
+
+@pytest.mark.parametrize("away", [0, 3600], ids=["cleaning in the backlog", "backlog after cleaning"])
+def test_a_backlog_settles_by_the_instruments_clock(make_bench, away):
+    bench = make_bench()
+    bench.state(mode="cleaning")
+    bench.state(mode="production")
+    bench.elapsed += away
+    results = [bench.read(waited=True, time=bench.now - 3600 + second) for second in (0, 29, 31)]
+    assert [result["reasons"] for result in results] == [["settling"], ["settling"], []]
+
+
+@pytest.mark.parametrize("mode", ["cleaning", "idle"])
+def test_a_mode_that_lasts_too_long_raises_an_alarm_whatever_repeats_or_restarts(make_bench, mode):
+    bench = make_bench(**{f"max_{mode}_seconds": 100})
+    bench.elapsed = -101
+    bench.state(mode=mode)
+    bench.elapsed = 0
+    bench.state(mode=mode, product="skim")
+    bench.restart()
+    assert bench.line.alarms() == [f"long_{mode}"]
+
+
+def test_silence_is_an_alarm_until_the_next_reading(make_bench):
+    bench = make_bench()
+    for elapsed, raised in ((-61, ["silent"]), (0, [])):
+        bench.elapsed = elapsed
+        bench.read()
+        assert bench.line.alarms() == raised
+
+
+def test_the_state_chooses_the_model_and_a_spectrums_own_product_wins(make_bench, make_model):
+    bench = make_bench(products={"whole": {}, "7": {"model": make_model("seven")}})
+    bench.state(product="whole")
+    bench.state(mode="production")
+    results = [bench.read(), bench.read(product=7), bench.read()]
+    assert [(r["product"], r["model"][:4]) for r in results] == [
+        ("whole", "tiny"),
+        ("7", "seve"),
+        ("whole", "tiny"),
+    ]
+
+
+@pytest.mark.parametrize("product", ["cream", "", None])
+def test_an_unknown_or_missing_product_is_bad(make_bench, product):
+    bench = make_bench(products={"whole": {}})
+    results = [bench.read()]
+    bench.state(product="whole")
+    results += [bench.read(product="cream"), bench.read(product=["whole"])]
+    bench.state(mode="production", product=product)
+    results.append(bench.read())
+    assert all((r["quality"], r["reasons"], r["values"]) == ("bad", ["product"], {}) for r in results)
+
+
+def test_products_may_not_give_a_target_in_different_units(make_bench, make_model):
+    bench = make_bench()
+    products = {name: {"model": make_model(name, {"unit": name})} for name in ("percent", "grams")}
+    with pytest.raises(InputError, match="different units"):
+        bench.reload(products=products)
+
+
+@pytest.mark.parametrize("payload", [b"cleaning", {"mode": "CIP"}, {"product": True}, {"Mode": "cleaning"}])
+def test_after_an_unreadable_state_no_reading_is_good(make_bench, payload):
+    bench = make_bench()
+    bench.state(payload)
+    assert (bench.read()["reasons"], bench.line.unreadable_states) == (["state"], 1)
+    bench.state(mode="production")
+    assert bench.read()["quality"] == "good"
+
+
+@pytest.mark.parametrize(("qos", "product"), [(1, "live"), (0, "retained")])
+def test_a_retained_state_counts_only_where_a_change_may_have_been_missed(make_bench, qos, product):
+    bench = make_bench()
+    bench.state(product="live", qos=qos)
+    bench.restart()
+    bench.state(product="retained", retain=True)
+    assert bench.read()["product"] == product
+
+
+@pytest.mark.parametrize(
+    ("alarm", "fault"),
+    [
+        ("outliers", {"fat": 9}),
+        ("specification:fat", {"fat": 5}),
+        ("unusable", {"values": []}),
+        ("frozen", {"values": spectrum()}),
+        ("gaps", {}),
+    ],
+)
+def test_an_alarm_needs_five_of_ten_and_clears_at_one(make_bench, alarm, fault):
+    bench = make_bench(**SPECIFIED)
+    bench.read(seq=0, values=spectrum())
+    results = [bench.read(seq=2 * n if alarm == "gaps" else n, **fault) for n in range(1, 6)]
+    bench.restart()
+    results += [bench.read(4.1) for _ in range(10)]
+    assert alarms(results, alarm) == "....XXXXXXXXX.."
+    assert {name for result in results for name in result.get("alarms", ())} == {alarm}
+
+
+def test_scattered_flags_and_a_counter_that_starts_again_raise_nothing(make_bench):
+    bench = make_bench()
+    results = [bench.read(9 if n % 3 == 0 else 4, seq=n % 2) for n in range(30)]
+    assert (any("alarms" in result for result in results), bench.line.missed) == (False, 0)
+
+
+@pytest.mark.parametrize("change", ["state", "spectrum", "reload"])
+def test_a_specification_alarm_ends_with_its_product_or_its_limits(make_bench, change):
+    bench = make_bench(products={"whole": SPECIFIED, "skim": SPECIFIED})
+    for _ in range(5):
+        bench.read(5, product="whole")
+    bench.send(b"?")  # it names no product, and is no change of product
+    assert bench.line.alarms() == ["specification:fat"]
+    if change == "state":
+        bench.state(product="skim")
+    elif change == "spectrum":
+        bench.read(5, product="skim")
+    else:
+        bench.reload(products={"whole": {}, "skim": SPECIFIED})
+    assert bench.line.alarms() == []
