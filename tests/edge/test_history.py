@@ -84,7 +84,8 @@ def test_a_lowered_limit_is_reached_in_small_steps_with_no_new_reading(store):
     assert (numbers(store), store.history.overdue) == ([], False)
 
 
-def test_no_query_does_more_work_in_a_larger_history(store):
+@pytest.mark.parametrize("tested", [0, 1], ids=["no lab", "old lab results"])
+def test_no_query_does_more_work_in_a_larger_history(store, tested):
     def work():
         steps = []
         store._db.set_progress_handler(lambda: steps.append(1), 10)
@@ -103,12 +104,12 @@ def test_no_query_does_more_work_in_a_larger_history(store):
         store._db.set_progress_handler(None, 0)
         return len(steps)
 
-    add(store, 200, lab=LAB)
+    add(store, 200 * tested, lab=LAB)
     add(store, 200)
     small = work()
     with store._db:  # tested readings outlive the rest, so they are the oldest
         store._db.execute("DELETE FROM readings WHERE lab IS NULL")
-    add(store, 4000, lab=LAB)
+    add(store, 4000 * tested, lab=LAB)
     add(store, 4000)
     assert work() < 1.2 * small
 
