@@ -171,7 +171,7 @@ class Line:
         )
         spectrum = reading.spectrum
         history.add(row, None if verdict.quality == "bad" or isinstance(spectrum, Verdict) else spectrum)
-        self.trend.append(encoded)
+        self.trend.append(bytes(memoryview(encoded)))  # orjson's own buffer is several times larger
         self.last_received = result.received
         if verdict.quality == "good":
             self.last_good = verdict

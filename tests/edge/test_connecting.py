@@ -108,7 +108,7 @@ def test_the_default_node_name_is_kept_and_differs_between_daemons(tmp_path, mon
 
 def test_a_stalled_scraper_blocks_no_other_and_is_dropped(monkeypatch):
     monkeypatch.setattr(web, "STALLED_SECONDS", 0.2)
-    with web.serving(MetricsConfig(listen="127.0.0.1:0"), CollectorRegistry()) as port:
+    with web.serving(MetricsConfig(listen="127.0.0.1:0"), CollectorRegistry(), None) as port:
         stalled, other = (socket.create_connection(("127.0.0.1", port), PATIENCE) for _ in range(2))
         with stalled, other:
             other.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")

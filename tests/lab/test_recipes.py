@@ -10,9 +10,9 @@ from scipy import stats
 
 from milkwatch.calibration import calibrate
 from milkwatch.cli import main
-from milkwatch.parallel import on_cluster
 from milkwatch.comparison import difference
 from milkwatch.export import Labels, model_file
+from milkwatch.parallel import on_cluster
 from milkwatch.recipe import Recipe, read_recipe, with_options
 from milkwatch.writing import write_table
 from milkwatch_edge.errors import InputError
