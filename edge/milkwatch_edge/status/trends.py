@@ -46,7 +46,7 @@ class Trend:
         off = (values < low) | (values > high)
         layers: list[plot.Layer] = [
             self._without_values(*Scale(margin=0).span([shown, intervals, limits])),
-            Area(times, *intervals.T, "95% interval"),
+            Area(times, intervals[:, 0], intervals[:, 1], "95% interval"),
             plot.Line(times, limits.T, "Specification" * bool(np.isfinite(limits).any()), INK, 0.9, True),
             plot.Line(times, np.where(good, values, np.nan), "Good"),
             Dots(times, np.where(good | off, np.nan, values), "Uncertain", ORANGE, "cross"),
