@@ -100,6 +100,7 @@ class Daemon:
                 self._show_current(connection)
                 connection.flush()
         self._metrics.turned(arrivals, self._store.undelivered)
+        self._store.tidy()
 
     def stop(self) -> None:
         """Deliver what can be delivered quickly. The rest is safe in the store, or at the broker."""

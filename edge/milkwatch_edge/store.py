@@ -7,7 +7,7 @@ import fcntl
 import secrets
 import sqlite3
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +52,7 @@ MIGRATIONS = (
     """,
 )
 FILE = "milkwatch.db"
+CHECKPOINT_COMMITS = 50  # of single readings, these stay under the 1,000 pages at which SQLite steps in
 LETTER_BYTES = 1000  # about the most that a result takes in the outbox
 
 
@@ -67,6 +68,7 @@ class Store:
     def __init__(self, folder: Path, limits: HistoryConfig | None = None) -> None:
         self._letters: list[Letter] = []
         self._delivered: set[int] = set()
+        self._commits = 0
         self._memories: dict[str, object] = {}
         # New at every start, so that not even a store put back from a backup gives a uid twice.
         self._run, self._uids = secrets.token_hex(6), 0
@@ -158,9 +160,19 @@ class Store:
             self._db.executemany("DELETE FROM memory WHERE name = ?", forgotten)
             self.history.write((self.undelivered + len(self._letters)) * LETTER_BYTES)
         self.history.written()
+        self._commits += 1
         self.last += len(self._letters)
         self._stored += len(self._letters) - len(self._delivered)
         self._letters, self._delivered, self._memories = [], set(), {}
+
+    def tidy(self) -> None:
+        """Fold the log into the file, if it is time. Left to SQLite, that would hold up some reading's commit."""
+        if self._commits >= CHECKPOINT_COMMITS:
+            self._commits = 0
+            with suppress(
+                sqlite3.Error
+            ):  # the log keeps everything, and the next commit reports a failing disk
+                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def close(self) -> None:
         self._db.close()
@@ -196,6 +208,7 @@ def _open(path: Path) -> sqlite3.Connection:
     version = _version(db, path)
     # FULL syncs the log at every commit; fullfsync makes that true on macOS as well.
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+    db.execute("PRAGMA cache_size = -512")  # KiB: little is read back
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
         db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT")
     return db

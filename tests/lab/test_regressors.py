@@ -256,7 +256,8 @@ def test_trees_and_kernels_handle_several_outputs():
     x, y = problem(40, 6)
     z, classes = ruler(x)(x), np.argsort(np.argsort(y)) % 3
     forest = ensemble.RandomForestClassifier(10, random_state=0).fit(np.rint(z[:25]), classes[:25])
-    trees = Trees.of(forest.estimators_, [tree.tree_.value[:, 0] / 10 for tree in forest.estimators_])
+    shapes = [tree.tree_ for tree in forest.estimators_]
+    trees = Trees.of(shapes, [shape.value[:, 0] / 10 for shape in shapes])
     np.testing.assert_allclose(trees(z), forest.predict_proba(np.rint(z)), atol=1e-12)
     centres, heights, offset = x[:7], x[7:14, :3], y[:3]
     np.testing.assert_allclose(
