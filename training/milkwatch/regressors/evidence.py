@@ -14,14 +14,18 @@ SIGNAL = 1e11  # the most signal to noise, in sums of squares, at which a Choles
 STRIDE = 1.5  # MacKay's update converges slowly; this power of it needs half the rounds
 
 
-def _whitener(gram: Floats) -> Floats:
-    """W with W.T @ W = inverse(gram + I), lower triangular. `gram` is overwritten."""
+def _factor(gram: Floats) -> Floats:
+    """The lower Cholesky factor of gram + I. `gram` is overwritten, and only its upper triangle is read."""
     gram.flat[:: len(gram) + 1] += 1
     factor, failed = lapack.dpotrf(gram.T, lower=True, clean=True, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("the Gram matrix is not positive definite")
-    inverse: Floats = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-    return inverse
+    return np.asarray(factor)
+
+
+def _whitener(gram: Floats) -> Floats:
+    """W with W.T @ W = inverse(gram + I), lower triangular."""
+    return np.asarray(lapack.dtrtri(_factor(gram), lower=True, overwrite_c=True)[0])
 
 
 def band_variances(
@@ -41,22 +45,17 @@ def band_variances(
         scale = np.sqrt(variances)[bands]
         if tall:
             w = _whitener(gram * scale * scale[:, None])
-            half = w @ (moments * scale)
+            half, diagonal = w @ (moments * scale), np.diag(w)
             coefficients, misfit, used = half @ w, total - half @ half, 1 - np.einsum("ij,ij->j", w, w)
         else:
-            scaled = z * scale
-            w = _whitener(scaled @ scaled.T)
-            half, whitened = (
-                w @ y,
-                blas.dtrmm(1.0, w, scaled.T, side=1, lower=True, trans_a=True, overwrite_b=True),
-            )
-            coefficients, misfit, used = (
-                whitened @ half,
-                half @ half,
-                np.einsum("ij,ij->i", whitened, whitened),
-            )
+            scaled = (z * scale).T
+            factor = _factor(blas.dsyrk(1.0, scaled, trans=1, lower=True).T)
+            half, diagonal = blas.dtrsv(factor, y, lower=True), 1 / np.diag(factor)
+            whitened = blas.dtrsm(1.0, factor, scaled, side=1, lower=True, trans_a=True, overwrite_b=True)
+            coefficients, misfit = whitened @ half, half @ half
+            used = np.einsum("ij,ij->i", whitened, whitened)
         noise = max(misfit, total / SIGNAL, 1e-300) / freedom
-        evidence = np.log(np.diag(w)).sum() - freedom / 2 * np.log(noise)
+        evidence = np.log(diagonal).sum() - freedom / 2 * np.log(noise)
         found = _pooled(bands, coefficients**2 / noise, pooling)
         expected = _pooled(bands, np.maximum(used, 0), pooling)
         variances = variances * np.clip((found + 1e-12) / (expected + 1e-12), 1e-3, 1e3) ** STRIDE
