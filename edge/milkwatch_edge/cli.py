@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # The commands import NumPy late, so that this comes first: the daemon has no use for a pool of threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         arguments.action(arguments)
     except InputError as error:

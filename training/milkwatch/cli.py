@@ -1,6 +1,7 @@
 """The `milkwatch` command. It imports only the chosen command's module, so that it starts at once."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -23,6 +24,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, as in the files that milkwatch writes
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = _dispatch(sys.argv[1:] if argv is None else list(argv))
         sys.stdout.flush()
