@@ -57,5 +57,6 @@ def test_the_wheel_alone_runs_the_daemon_and_names_the_extra(
 
 
 def test_a_git_url_with_the_extra_runs_the_demo(run, install, pytestconfig):
-    commands = install(f"milkwatch[train] @ git+{pytestconfig.rootpath.as_uri()}")
+    url = pytestconfig.rootpath.as_uri().replace("://", "://localhost", 1)  # an older pip wants a host
+    commands = install(f"milkwatch[train] @ git+{url}")
     assert "10 simulated readings" in run(commands / "milkwatch", "demo", "--count", "10")
