@@ -12,6 +12,7 @@ from pathlib import Path
 
 from milkwatch_edge import service
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.terminal import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,7 +71,7 @@ def audit(arguments: argparse.Namespace) -> None:
 
     with snapshot(load_config(arguments.config).state_dir) as db:
         for entry in audit_log(db):
-            detail = "".join(character if character.isprintable() else " " for character in entry.detail)
+            detail = printable(entry.detail)
             print(format_time(round(entry.time)), entry.instrument or "-", entry.kind, detail, sep="\t")
 
 

@@ -90,10 +90,11 @@ def step(state: State, event: Spectrum | Switched | Reloaded) -> tuple[State, li
 
     if reading.product_name != state.judged_as and shows_product(verdict):
         state = replace(_specified_by(None, state), judged_as=reading.product_name)
-    signs = _signs(state, reading, verdict, missed) if state.mode == "production" else {}
+    checksum = reading.checksum
+    signs = _signs(reading, verdict, missed, checksum == state.checksum) if state.mode == "production" else {}
     recent, alarms = _watched(state, signs, event.instrument.config.alarms)
     seq = state.seq if reading.seq is None else reading.seq
-    state = replace(state, seq=seq, checksum=reading.checksum, recent=recent, alarms=alarms)
+    state = replace(state, seq=seq, checksum=checksum, recent=recent, alarms=alarms)
     raw = event.verdict.values if feedback and (feedback.adjust or feedback.limits) else None
     result = Result(event.instrument, event.uid, event.received, reading, verdict, raw, alarms)
     return state, [Gap(missed), result] if missed else [result]
@@ -133,12 +134,12 @@ def _doubted(verdict: Verdict, doubts: tuple[tuple[str, str], ...]) -> Verdict:
     return replace(verdict, quality="uncertain", reasons=verdict.reasons + reasons, detail="; ".join(details))
 
 
-def _signs(state: State, reading: Reading, verdict: Verdict, missed: int) -> dict[str, bool]:
+def _signs(reading: Reading, verdict: Verdict, missed: int, repeated: bool) -> dict[str, bool]:
     """For each alarm that this reading bears on, whether it counts toward it."""
     signs = {"unusable": verdict.quality == "bad", "gaps": missed > 0}
     if verdict.quality != "bad" and "settling" not in verdict.reasons:
         signs["outliers"] = "t2" in verdict.reasons or "q" in verdict.reasons
-        signs["frozen"] = reading.checksum == state.checksum
+        signs["frozen"] = repeated
         if reading.product and not signs["outliers"]:
             for name, (low, high) in reading.product.specification.items():
                 signs[f"specification:{name}"] = not low <= verdict.values[name] <= high

@@ -1,6 +1,6 @@
 """What a calibration learns from: numbers only, with the rows that belong together marked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -90,12 +90,6 @@ class Dataset:
         narrowed = self.only(targets)
         known = np.all(~np.isnan(narrowed.y), axis=1)
         return narrowed if known.all() else narrowed.take(known)
-
-    def targets_by_rows(self) -> Iterator[list[int]]:
-        """The targets in sets that were measured on the same rows, and so can share a decomposition."""
-        pattern = codes(np.isnan(self.y).T)
-        for value in np.unique(pattern):
-            yield np.flatnonzero(pattern == value).tolist()
 
     def at_most(self, rows: int) -> Self:
         """No more than this many rows, evenly spaced."""

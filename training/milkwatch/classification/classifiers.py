@@ -14,8 +14,7 @@ from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace, product
 from milkwatch.dataset import Dataset
 from milkwatch.part import Count, Part, Positive, parameters
-from milkwatch.regressors.bands import gaussian
-from milkwatch.regressors.kernels import Kernels
+from milkwatch.regressors.kernels import Kernels, gaussian
 from milkwatch.regressors.linear import pls
 from milkwatch.regressors.trees import Shape, Trees, ruler
 from milkwatch_edge.axis import Floats, Indices

@@ -12,12 +12,12 @@ import numpy as np
 from milkwatch.atomic import write_atomically
 from milkwatch.columns import key, number, places, samples, text
 from milkwatch.commands.options import add_reference, add_spectra, spectra_of
-from milkwatch.commands.summary import printable
 from milkwatch.reading.combine import described
 from milkwatch.reading.sources import listed
 from milkwatch.spectra import Spectra
 from milkwatch.writing import write_table
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

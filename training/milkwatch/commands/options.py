@@ -11,11 +11,11 @@ from pydantic import ValidationError
 
 from milkwatch.assessing import check_kind
 from milkwatch.columns import has
-from milkwatch.commands.summary import printable
 from milkwatch.reading import Input, read_spectra
 from milkwatch.spectra import Spectra
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
+from milkwatch_edge.terminal import printable
 
 if TYPE_CHECKING:
     from milkwatch.recipe import Recipe

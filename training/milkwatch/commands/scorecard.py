@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import TextIO
 
-from milkwatch.commands.summary import aligned, printable
+from milkwatch.commands.summary import aligned
 from milkwatch.verification import Chart, ClassResult, Figures, Profile, TargetResult, Verification
 from milkwatch_edge.chart import MEANINGS
+from milkwatch_edge.terminal import printable
 from milkwatch_edge.times import format_time
 
 SIGNALS_LISTED = 5

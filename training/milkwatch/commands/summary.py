@@ -5,16 +5,12 @@ from typing import TextIO
 
 from milkwatch_edge.axis import checked, runs
 from milkwatch_edge.card import Card, Target
+from milkwatch_edge.terminal import printable
 
 
 def print_summary(card: Card, file: TextIO) -> None:
     sections = [_overview(card), _targets(card), _classes(card), _screened(card)]
     print("\n\n".join("\n".join(lines) for lines in sections if lines), file=file)
-
-
-def printable(text: str) -> str:
-    """A user's text on one line, with nothing in it that a terminal would obey."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _overview(card: Card) -> list[str]:

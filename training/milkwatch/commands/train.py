@@ -12,7 +12,8 @@ from milkwatch.commands.options import (
     check_model_path,
     spectra_of,
 )
-from milkwatch.commands.summary import print_summary, printable
+from milkwatch.commands.summary import print_summary
+from milkwatch_edge.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

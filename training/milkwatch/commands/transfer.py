@@ -6,8 +6,9 @@ from pathlib import Path
 
 from milkwatch.atomic import write_atomically
 from milkwatch.commands.options import add_reading, check_model_path, input_of, read_paths
-from milkwatch.commands.summary import aligned, printable
+from milkwatch.commands.summary import aligned
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,11 +11,11 @@ from milkwatch.atomic import write_atomically
 from milkwatch.columns import key, number
 from milkwatch.commands.options import add_reference, add_spectra, spectra_for
 from milkwatch.commands.scorecard import print_scorecard
-from milkwatch.commands.summary import printable
 from milkwatch.verification import Criteria, Verification
 from milkwatch_edge.card import Card
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
+from milkwatch_edge.terminal import printable
 from milkwatch_edge.times import format_time
 
 

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from milkwatch.columns import has, numbers, samples, text
-from milkwatch.commands.summary import printable
 from milkwatch.spectra import Spectra
+from milkwatch_edge.terminal import printable
 from milkwatch_edge.verdict import Quality
 
 COLOURS: Mapping[Quality, str] = {"good": "green", "uncertain": "bold yellow", "bad": "bold red"}

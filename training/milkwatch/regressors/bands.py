@@ -8,13 +8,14 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace, product
+from milkwatch.arrays import Array, product
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.folds import folds, units
 from milkwatch.gram import Principal
 from milkwatch.part import Count, Natural, Positive, parameters
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.evidence import band_variances, posterior
+from milkwatch.regressors.kernels import gaussian
 from milkwatch_edge.axis import Floats, Indices
 
 FOLDS = 3
@@ -97,13 +98,6 @@ class BandRidge(Regressor):
         intercept = np.average(data.y[:, 0] - data.x @ coefficients, weights=data.shares())
         self.projection_ = features.of.then(Affine.dense(coefficients[:, None], intercept))
         return Tuning(features, scales)
-
-
-def gaussian(scores: Array, centres: Floats) -> Array:
-    """exp(-squared distance) from each row of scores [N, k] to each of the centres [m, k]."""
-    xp = namespace(scores)
-    near = product(scores, 2 * centres.T) - xp.asarray((centres**2).sum(axis=1))
-    return xp.exp(near - xp.sum(scores * scores, axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)

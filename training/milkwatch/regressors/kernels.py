@@ -3,8 +3,14 @@
 from dataclasses import dataclass
 
 from milkwatch.arrays import Array, namespace, product
-from milkwatch.regressors.bands import gaussian
 from milkwatch_edge.axis import Floats
+
+
+def gaussian(scores: Array, centres: Floats) -> Array:
+    """exp(-squared distance) from each row of scores [N, k] to each of the centres [m, k]."""
+    xp = namespace(scores)
+    near = product(scores, 2 * centres.T) - xp.asarray((centres**2).sum(axis=1))
+    return xp.exp(near - xp.sum(scores * scores, axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
