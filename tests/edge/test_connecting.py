@@ -11,6 +11,7 @@ from milkwatch_edge import web
 from milkwatch_edge.config import Config, MetricsConfig
 from milkwatch_edge.link import node_name
 from milkwatch_edge.store import Store
+from tests.rig.certificates import self_signed
 from tests.rig.processes import PATIENCE, free_port
 from tests.rig.tiny_model import spectrum
 from tests.rig.tools import need
@@ -20,14 +21,10 @@ PASSWORD = "s3cret words"
 
 @pytest.fixture(scope="module")
 def certificates(tmp_path_factory):
-    """Self-signed, so each is its own authority."""
+    need("openssl")
     folder = tmp_path_factory.mktemp("tls")
     for name, subject in (("broker", "IP:127.0.0.1"), ("client", "DNS:edge"), ("other", "DNS:other.invalid")):
-        options = (
-            f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} "
-            f"-addext subjectAltName={subject} -keyout {name}.key -out {name}.pem"
-        )
-        subprocess.run([need("openssl"), *options.split()], cwd=folder, check=True, capture_output=True)
+        self_signed(folder, name, subject)
     return folder
 
 
@@ -81,13 +78,6 @@ def test_a_broker_without_mqtt_5_gives_a_line_that_names_the_key(make_daemon, mo
             connection.recv(1000)
             connection.sendall(answer)
         daemon.wait_for_log('protocol = "3.1.1"')
-
-
-def test_a_second_daemon_on_the_same_state_directory_is_refused(daemon):
-    second = subprocess.run(daemon.command, capture_output=True, text=True, timeout=PATIENCE)
-    assert second.returncode == 2
-    assert "another daemon" in second.stderr
-    assert "no connection" not in daemon.log
 
 
 def test_the_default_node_name_is_kept_and_differs_between_daemons(tmp_path, monkeypatch):

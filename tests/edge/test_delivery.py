@@ -1,4 +1,4 @@
-"""No acknowledged reading is lost, and none is answered twice under two uids."""
+"""The rules of delivery, case by case. tests/test_faults.py counts what is lost under faults at random moments."""
 
 import json
 import os
@@ -31,28 +31,6 @@ def under_strace(daemon, *options):
     trace = daemon.config.with_name("trace")
     daemon.command = [need("strace"), "-D", "-o", str(trace), *options, *daemon.command]
     return trace
-
-
-@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
-def test_none_of_2000_readings_is_lost_across_three_kills_and_a_broker_restart(
-    make_daemon, mosquitto, collector, model_file, protocol
-):
-    daemon = make_daemon(mosquitto.url, model_file, mqtt=f'protocol = "{protocol}"').start()
-    for start in range(0, 2000, 500):
-        for number in range(start, start + 300):
-            last = collector.send({"id": number, "values": spectrum()})
-        if start == 1000:
-            wait_until(last.is_published, "the broker to take the spectra")  # or the sender would repeat some
-            mosquitto.stop()
-            mosquitto.start()
-        else:
-            collector.results(start + 1)  # so the kill comes in the thick of it
-            daemon.kill()
-            daemon.launch()
-        for number in range(start + 300, start + 500):
-            collector.send({"id": number, "values": spectrum()})
-
-    assert ids(collector.results(2000)) == list(range(2000))
 
 
 @linux_only

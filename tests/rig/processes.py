@@ -6,7 +6,8 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -66,6 +67,15 @@ class Process:
             wait_until(lambda: self.log.count(text) >= count or child.poll() is not None, repr(text))
         finally:
             assert self.log.count(text) >= count, f"no {text!r} in:\n{self.log}"
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Meanwhile it gets no CPU time."""
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
 
     def wait(self) -> int:
         assert self._child
