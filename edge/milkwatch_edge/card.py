@@ -2,13 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from milkwatch_edge.axis import checked
 from milkwatch_edge.errors import InputError
 
 FORMAT = 1
 METADATA_KEY = "milkwatch"
+LEAST_RMSE = 1e-30  # a lab result's error is divided by it and squared, which must not overflow
 
 AxisUnit = Literal["nm", "cm-1", "um"]
 Signal = Literal["absorbance", "transmittance", "reflectance"]
@@ -37,7 +38,7 @@ class Errors(Record):
     """Figures of predicted minus reference, over rows that the search never saw."""
 
     rows: int
-    rmse: Positive
+    rmse: Annotated[Positive, AfterValidator(lambda rmse: max(rmse, LEAST_RMSE))]
     bias: float
     median_absolute: float
     r2: float

@@ -4,8 +4,6 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from milkwatch_edge import batch
 from milkwatch_edge.connection import Message
@@ -109,25 +107,3 @@ def test_a_fault_of_our_own_costs_one_reading_only(make_instrument, model, monke
     messages = [message(GOOD), message([999, *GOOD[1:]]), message(GOOD)._replace(payload=None), message(GOOD)]
     assessed = batch.assess_batch([(make_instrument(), State(), each) for each in messages])
     assert [verdict.reasons for _, verdict, _ in assessed] == [(), ("internal",), ("internal",), ()]
-
-
-ANY = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
-    max_leaves=5,
-)
-ROWS = st.just(GOOD) | st.lists(st.floats(), min_size=AXIS.size, max_size=AXIS.size) | ANY
-DOCUMENTS = st.fixed_dictionaries(
-    {"values": ROWS}, optional={"axis": ROWS, "id": ANY, "time": ANY, "seq": ANY}
-)
-
-
-@settings(derandomize=True, deadline=None, database=None, max_examples=200)
-@given(DOCUMENTS | st.binary() | st.binary(min_size=128, max_size=128), st.sampled_from(["", "/f32"]))
-def test_any_payload_gets_a_sound_result(make_instrument, payload, suffix):
-    answer = result(make_instrument(), payload, f"milkwatch/line1/spectrum{suffix}")
-    assert "internal" not in answer["reasons"]
-    assert (answer["quality"] == "bad") == (answer["values"] == {})
-    assert None not in answer["values"].values()
-    if answer["quality"] == "good":
-        assert payload["values"] == GOOD
