@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -34,7 +35,6 @@ def test_lists_go_in_and_the_exported_model_gives_the_same_values(tmp_path):
 
 
 def test_data_frames_give_the_axis_and_the_names():
-    pd = pytest.importorskip("pandas")
     x, y = pd.DataFrame(DATA.x, columns=map(str, DATA.axis)), pd.DataFrame(DATA.y, columns=DATA.targets)
     estimator = Calibrator(QUICK).fit(x, y, pd.Series(list("abcde" * 8)))
     model = estimator.to_model()
@@ -43,12 +43,29 @@ def test_data_frames_give_the_axis_and_the_names():
     assert Calibrator(QUICK).fit(x, y["protein"]).targets_ == ("protein",)
 
 
-def test_a_frame_with_its_channels_in_another_order_is_refused():
-    x = pytest.importorskip("pandas").DataFrame(DATA.x, columns=DATA.axis)
-    estimator = Calibrator(QUICK).fit(x, DATA.y)
+@pytest.mark.parametrize("name", [float, round, str, "{} cm-1".format])
+@pytest.mark.parametrize("order", [slice(None, None, -1), [1, 0, *range(2, DATA.axis.size)]])
+def test_a_frame_with_its_channels_in_another_order_is_refused(name, order, recwarn):
+    x = pd.DataFrame(DATA.x, columns=map(name, DATA.axis))
+    estimator = Calibrator(QUICK, axis=DATA.axis).fit(DATA.x, DATA.y)
+    np.testing.assert_allclose(estimator.predict(x), estimator.predict(DATA.x))
+    for call in (estimator.predict, lambda frame: estimator.fit(frame, DATA.y)):
+        with pytest.raises(InputError, match="another order"):
+            call(x.iloc[:, order])
+
+
+def test_columns_that_only_count_the_channels_must_stay_as_they_were_fitted():
+    x = pd.DataFrame(DATA.x)
+    estimator = Calibrator(QUICK, axis=DATA.axis).fit(x, DATA.y)
     assert estimator.predict(x).shape == (40, 2)
-    with pytest.raises(InputError, match="axis"):
-        estimator.predict(x.iloc[:, ::-1])
+    for other in (x.iloc[:, ::-1], x.set_axis(x.columns + 5, axis=1)):
+        with pytest.raises(InputError, match="axis"):
+            estimator.predict(other)
+
+
+def test_targets_in_another_order_than_their_columns_are_refused():
+    with pytest.raises(InputError, match="one order"):
+        Calibrator(QUICK, targets=["protein", "fat"]).fit(DATA.x, pd.DataFrame(DATA.y, columns=DATA.targets))
 
 
 def test_unusable_spectra_are_listed_by_their_own_rows():

@@ -16,6 +16,7 @@ from milkwatch.calibration import calibrate
 from milkwatch.columns import number
 from milkwatch.dataset import Dataset
 from milkwatch.export import Labels, model_file
+from milkwatch.frames import check_channels, fitted_axes
 from milkwatch.recipe import Recipe, read_recipe, with_options
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
@@ -55,7 +56,9 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         references = {"dtype": np.float64, "ensure_2d": False, "ensure_all_finite": "allow-nan"}
         x, values = validate_data(self, X, y, validate_separately=(spectra, references))
         check_consistent_length(x, values)
-        data = Dataset.of(x, values, axis, groups)
+        data, self._axes = Dataset.of(x, values, axis, groups), fitted_axes(X, axis)
+        if names != (own := _names(y)) and sorted(names) == sorted(own):
+            raise InputError(f"the columns of y are {own}, and `targets` is {names}; give both in one order")
         if names and len(names) != len(data.targets):
             raise InputError(f"there are {len(names)} target names for {len(data.targets)} columns of y")
         recipe = read_recipe(self.recipe) if isinstance(self.recipe, str | Path) else self.recipe or Recipe()
@@ -71,7 +74,7 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Values shaped as y was, for `targets_`. For intervals and verdicts too, use `to_model().assess(X)`."""
         check_is_fitted(self)
         x, axis = validate_data(self, X, dtype=np.float64, reset=False), _headers(X)
-        # scikit-learn compares column names only where they are text.
+        check_channels(X, *self._axes)
         if axis is not None and self._columns is not None and not np.array_equal(axis, self._columns):
             raise InputError("these columns are not the axis that was fitted; give the same ones, in order")
         values = blend.predict(self.calibration_.blends, self.calibration_.window.apply(x))
