@@ -25,7 +25,7 @@ def cpu_time() -> None:
     spectra = split("milk_nir").train
     content, calibration = train(spectra, COHORT["milk_nir"], name="milk_nir")
     card, start = Model(content).card, time.process_time()
-    from milkwatch.report import training_report
+    from milkwatch.report.training import training_report
 
     size = len(training_report(calibration, card, spectra))
     print(f"milk_nir: the report adds {time.process_time() - start:.2f} s of CPU, and is {size / 1e6:.2f} MB")
@@ -33,7 +33,9 @@ def cpu_time() -> None:
 
 def size() -> None:
     """Simulated milk with its four targets, and with five copies of each on fewer channels."""
-    from milkwatch.report import prediction_report, training_report, validation_report
+    from milkwatch.report.prediction import prediction_report
+    from milkwatch.report.training import training_report
+    from milkwatch.report.validation import validation_report
 
     milk = simulate_milk(SPECTRA, replicates=1)
     for copies, stride in ((1, 1), (5, 16)):

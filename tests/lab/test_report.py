@@ -9,9 +9,12 @@ from milkwatch.assessing import assess
 from milkwatch.comparison import Score, difference
 from milkwatch.evidence.verify import design_of, verify
 from milkwatch.recipe import Recipe, with_options
-from milkwatch.report import comparison_report, prediction_report, training_report, validation_report
+from milkwatch.report.comparison import comparison_report
+from milkwatch.report.prediction import prediction_report
 from milkwatch.report.spectra import spectral_scale
+from milkwatch.report.training import training_report
 from milkwatch.report.usage import sensitivities
+from milkwatch.report.validation import validation_report
 from milkwatch.simulate import simulate_milk
 from milkwatch.training import train
 from milkwatch.verification import Criteria

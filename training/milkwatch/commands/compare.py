@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
         file=sys.stderr,
     )
     if args.report:
-        from milkwatch.report import comparison_report
+        from milkwatch.report.comparison import comparison_report
 
         write_atomically(args.report, comparison_report(scores, held_out_by, recipes, data))
     return 0

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
         f"{counts['good']} good, {counts['uncertain']} uncertain, {counts['bad']} bad{note}", file=sys.stderr
     )
     if args.report:
-        from milkwatch.report import prediction_report
+        from milkwatch.report.prediction import prediction_report
 
         write_atomically(args.report, prediction_report(model, spectra, verdicts))
     return 0

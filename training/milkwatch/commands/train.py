@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.commands.progress import progress_bar
     from milkwatch.parallel import on_cluster
     from milkwatch.recipe import Recipe, read_recipe, with_options
-    from milkwatch.report import training_report
+    from milkwatch.report.training import training_report
     from milkwatch.screening import Screening
     from milkwatch.training import train
     from milkwatch_edge.model import Model

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     verdicts = assess(model, spectra)
     verification = verify(model, spectra, verdicts, limits, design)
     if report:
-        from milkwatch.report import validation_report
+        from milkwatch.report.validation import validation_report
 
         write_atomically(report, validation_report(model, spectra, verdicts, verification))
         print(f"Wrote {report}.", file=sys.stderr)

@@ -1,15 +1,18 @@
 """Figures over the spectral axis: spectra as measured, and after each preprocessing step."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from milkwatch.report.page import Figure, figure
-from milkwatch.steps import Step
 from milkwatch_edge.axis import Floats, Indices, runs
 from milkwatch_edge.card import Axis
 from milkwatch_edge.plot import Line, Scale
 from milkwatch_edge.verdict import refusals
+
+if TYPE_CHECKING:  # the steps import scikit-learn, which `validate` does without
+    from milkwatch.steps import Step
 
 DRAWN = 12
 LONGEST_NM = 2700  # near-infrared instruments end before this, so an axis that goes on is in wavenumbers
@@ -54,7 +57,7 @@ def raw(axis: Axis, x: Floats, others: Sequence[Line] = (), *, label: str = "", 
     return figure("Raw", spectral_scale(axis), signal, layers, wide=wide, height=230 if wide else 190)
 
 
-def stages(axis: Axis, x: Floats, steps: Sequence[Step], prefix: str = "") -> Iterator[Figure]:
+def stages(axis: Axis, x: Floats, steps: "Sequence[Step]", prefix: str = "") -> Iterator[Figure]:
     """Spectra [N, channels] after each of the fitted steps."""
     scale = spectral_scale(axis)
     for number, step in enumerate(steps, 1):
