@@ -104,6 +104,27 @@ def test_a_workbook_reads_as_its_one_sheet_of_spectra(tmp_path):
     assert len(read_spectra(path, Input(sheet="scans"))) == 2
 
 
+@pytest.mark.parametrize(
+    ("strays", "reach"),
+    [
+        (["XFD1048576"], "row 1048576 and column XFD"),
+        (["A900000"], "row 900000 and column K"),
+        (["XFD2", "A5000"], "row 5000 and column XFD"),
+    ],
+)
+def test_a_far_stray_cell_is_named_and_spoils_only_its_own_sheet(tmp_path, strays, reach):
+    book, path = openpyxl.Workbook(), tmp_path / "milk.xlsx"
+    book.active.append(["sample", *range(400, 420, 2)])
+    book.active.append(["a", *range(10)])
+    clean = book.copy_worksheet(book.active)
+    for cell in strays:
+        book.active[cell], clean[cell].number_format = "checked", "0.00"
+    book.save(path)
+    with pytest.raises(InputError, match=f"sheet 'Sheet': its cells reach to {reach},"):
+        read_spectra(path)
+    assert read_spectra(path, Input(sheet=clean.title)).values.tolist() == [[*range(10)]]
+
+
 def test_convert_says_what_it_understood_and_writes_no_formula(tmp_path, capsys):
     rows = [["sample", "fat", "400 nm", "402 nm"], ["=1+1", "<1", 0.5, 1], ["b", 3.9, 1.5, 2]]
     source = save(tmp_path / "in.csv", rows)

@@ -67,6 +67,16 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
     assert not spectra.simulated
 
 
+@pytest.mark.parametrize("line", ["{},{}", "{};{};", "{} {}", '"{}","{}"', "{} nm,{}", " {} , {} "])
+@pytest.mark.parametrize(("cell", "value"), [("0.5", 0.5), ("+.5", 0.5), ("n/a", np.nan), ("1e999", np.nan)])
+def test_x_y_pairs_read_the_same_however_they_were_saved(read, line, cell, value):
+    axis, cells = 400 + np.arange(2500) / 4, ["0.25"] * 2500
+    cells[2100] = cell
+    spectra = read("\n".join(map(line.format, axis, cells)))
+    np.testing.assert_array_equal(spectra.axis, axis)
+    np.testing.assert_array_equal(spectra.values, [[0.25] * 2100 + [value] + [0.25] * 399])
+
+
 def test_places_count_the_lines_of_the_file(read):
     spectra = read('sample,1,2\n\n"two\nlines, quoted",1,2\nb,3,4\n')
     assert [place.rsplit("/", 1)[1] for place in spectra.places] == ["a.csv, line 3", "a.csv, line 5"]
@@ -99,6 +109,8 @@ def test_an_unreadable_channel_is_nan_and_harms_nothing_else(read, cell):
         ("id,fat,protein\n1,3.9,3.3\n2,4.1,3.2\n3,4.0,3.1\n", "found no channels"),
         ("4OO,0.1\n402,0.2\n404,0.3\n406,0.4\n", "line 1: '4OO' is not a position"),
         ("400,0.1\n402,0.2\n404,0.3\n4O6,0.4\n408,0.5\n", "line 4: the row is not a position"),
+        ("400,0.1\n402,0.2\n404,0.3\n406\n408,410,0.5\n412,1\n414,1\n", "line 4: the row is not a position"),
+        ("".join(f"{x},0.1\n" for x in [*range(400, 440, 2), 438]), "line 21: channel 438 is repeated"),
         ("sample,1,2,3\n" + "".join(f"{x},1,2,3\n" for x in range(400, 450)), "--spectra-in"),
         ("sample,1 nm,2 cm-1\na,1,2\n", "mix nm and cm-1"),
         (bytes(range(256)), "export the spectra as text"),

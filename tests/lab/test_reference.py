@@ -54,6 +54,12 @@ def test_a_result_joins_the_nearest_sample_within_the_window(join):
     assert any("equally near two samples" in note for note in wide.notes)
 
 
+def test_a_join_by_time_needs_no_order_and_passes_over_blank_times(tmp_path):
+    (tmp_path / "x.csv").write_text("time,400,402\n2027-01-02T12:00,1,2\n,1,3\n2027-01-02T10:00,1,4\n")
+    (tmp_path / "lab.csv").write_text("time,fat\n,1\n2027-01-02T12:09,2\n2027-01-02T09:51,3\n")
+    assert read_spectra(tmp_path, reference=tmp_path / "lab.csv").columns["fat"] == ["2", "", "3"]
+
+
 @pytest.mark.parametrize(
     ("results", "message"),
     [

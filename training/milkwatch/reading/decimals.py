@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import orjson
@@ -45,7 +46,8 @@ def is_number(cell: str) -> bool:
 
 def marks_shown(cells: Iterable[str]) -> Counter[str]:
     """How many cells are a number under one decimal mark only."""
-    return Counter(next(iter(found)) for found in map(readings, cells) if len(found) == 1)
+    marked = [readings(cell) for cell in cells if "." in cell or "," in cell]
+    return Counter([mark for found in marked if len(found) == 1 for mark in found])
 
 
 @dataclass(frozen=True)
@@ -93,14 +95,23 @@ class Decimals:
         return np.array([number(text) if (text := self.plain(cell, place)) else math.nan for cell in cells])
 
     def quickly(self, text: str, separator: str, count: int) -> Floats | None:
-        """`count` ordinary numbers, read as the inside of a JSON array; None if the text holds anything else."""
+        """`count` ordinary numbers, a few of them perhaps blank; None if the text holds anything else."""
         if (OTHER[self.mark] != separator and OTHER[self.mark] in text) or (not self.sure and "." in text):
             return None
         if self.mark == separator:
             return None
         joined = text.replace(self.mark, ".").replace(separator, ",").encode()
-        if not joined.translate(None, _NUMERALS):
-            with suppress(orjson.JSONDecodeError):
-                if len(parsed := orjson.loads(b"[%b]" % joined)) == count:
-                    return np.frombuffer(bytearray(struct.pack(f"{count}d", *parsed)))  # faster than np.array
-        return None
+        if joined.translate(None, _NUMERALS) or len(parsed := _parsed(joined)) != count:
+            return None
+        return np.frombuffer(bytearray(struct.pack(f"{count}d", *parsed)))  # faster than np.array
+
+
+def _parsed(joined: bytes) -> list[float]:
+    """Numerals between commas, or nothing if one is no finite number. JSON is fastest, but has no `.5` or `+5`."""
+    with suppress(orjson.JSONDecodeError):
+        return cast(list[float], orjson.loads(b"[%b]" % joined))
+    with suppress(ValueError):
+        parsed = [float(cell or "nan") for cell in joined.split(b",")]
+        if joined.strip(b",") and not any(map(math.isinf, parsed)):
+            return parsed
+    return []

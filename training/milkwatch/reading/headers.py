@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from milkwatch.columns import is_blank, key
-from milkwatch.reading.decimals import OTHER, is_number, marks_shown, readings
+from milkwatch.reading.decimals import OTHER, Decimals, is_number, marks_shown, readings
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
@@ -36,6 +36,8 @@ _AXIS = re.compile(
     rf"^x$|^x[ _-]?(axis|values?)|wave[ _]?length|wellen|lambda|λ|axis|(?<![a-z])(wl|{_ANY_UNIT})(?![a-z])",
     re.I,
 )
+_BARE = re.compile(r"[0-9]+(?:[.,][0-9]+)?")
+_POSITION_START = re.compile(r"(x|w[nl]_?)?\d", re.IGNORECASE)
 _LOOKALIKES = str.maketrans("OoIl", "0011")
 
 
@@ -62,7 +64,9 @@ def channels(names: Sequence[str], prefix: str | None = None) -> dict[int, str]:
 
 def position(cell: str) -> str | None:
     """The number in a cell such as `1650.5` or `1650.5 nm`."""
-    if not re.match(r"(x|w[nl]_?)?\d", cell, re.I):
+    if _BARE.fullmatch(cell):
+        return cell
+    if not _POSITION_START.match(cell):
         return None
     if is_number(cell):
         return cell
@@ -88,12 +92,23 @@ def is_even(values: Floats) -> bool:
     return bool(ratios.size and np.mean((ratios > 0.45) & (ratios < 2.2)) >= 0.7)
 
 
-def check_order(axis: Floats, places: Sequence[str]) -> None:
+def axis_of(texts: Sequence[str], decimals: Decimals, place: Callable[[int], str]) -> Floats:
+    """The positions as numbers. They may have a decimal mark of their own. `place` says where the nth is."""
+    if marks := marks_shown(texts[:200]) or marks_shown(texts[200:]):
+        decimals = Decimals(marks.most_common(1)[0][0], told=True)
+    axis = decimals.values(texts, place(0))
+    for index in np.flatnonzero(np.isnan(axis))[:1].tolist():
+        raise InputError(f"{place(index)}: the axis mixes decimal points and commas; correct it")
+    check_order(axis, place)
+    return axis
+
+
+def check_order(axis: Floats, place: Callable[[int], str]) -> None:
     steps = np.sign(np.diff(axis))
-    for step in np.flatnonzero((steps == 0) | (steps != steps[0]))[:1]:
+    for step in np.flatnonzero((steps == 0) | (steps != steps[0]))[:1].tolist():
         fault = "repeated" if (axis == axis[step + 1]).sum() > 1 else "out of order"
         raise InputError(
-            f"{places[step + 1]}: channel {axis[step + 1]:g} is {fault}; the spectra need their wavelengths "
+            f"{place(step + 1)}: channel {axis[step + 1]:g} is {fault}; the spectra need their wavelengths "
             "or wavenumbers beside them, rising or falling throughout"
         )
 

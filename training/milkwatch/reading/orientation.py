@@ -61,11 +61,11 @@ def _down(grid: Grid) -> Down | None:
     middle = grid.head[-min(len(grid.head), 3)].filled
     first = next(column for column, cell in enumerate(middle) if cell)
     found = []
-    for column in (first, first + 1):
+    for column in range(first, min(first + 2, grid.width - 1)):
         cells = [row.cell(column) for row in grid.head]
         numbers = [position(cell) for cell in cells]
         start = next((row for row in range(len(cells) - 2) if all(numbers[row : row + 3])), None)
-        if start is None or grid.width < column + 2:
+        if start is None:
             continue
         positions = roughly([cell for cell in numbers[start:] if cell])
         labelled = any(map(names_axis, cells[max(0, start - 2) : start + 1])) or names_axis(cells[0])

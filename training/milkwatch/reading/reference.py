@@ -1,12 +1,12 @@
 """Lab results joined to spectra, by sample or by time."""
 
+import math
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from unicodedata import normalize
-
-import numpy as np
 
 from milkwatch.columns import has, key, number, samples, source, text, times
 from milkwatch.reading.sources import listed
@@ -101,7 +101,7 @@ def joined(spectra: Spectra, results: Spectra, window: float | None) -> Spectra:
 
 
 def _value(cell: str) -> float | str:
-    return cell.casefold() if np.isnan(value := number(cell)) else value
+    return cell.casefold() if math.isnan(value := number(cell)) else value
 
 
 def _id_column(spectra: Spectra, results: Spectra) -> str | None:
@@ -152,10 +152,16 @@ def _by_time(spectra: Spectra, results: Spectra, minutes: float) -> tuple[Matche
             "give the other its offset, as in 2027-01-02 10:00+01:00"
         )
     names, by_sample, tied = samples(spectra), defaultdict(list), []
-    for row, moment in enumerate(sampled):
-        gaps = np.nan_to_num(np.abs(scanned - moment), nan=np.inf)
-        if (least := gaps.min()) <= 60 * minutes:
-            nearest = {names[index] for index in np.flatnonzero(gaps == least)}
+    scanned_at: dict[float, set[str]] = defaultdict(set)
+    for name, moment in zip(names, scanned.tolist(), strict=True):
+        if not math.isnan(moment):
+            scanned_at[moment].add(name)
+    moments = sorted(scanned_at)
+    for row, moment in enumerate(sampled.tolist()):
+        after = bisect(moments, moment)
+        gaps = {at: abs(at - moment) for at in moments[max(after - 1, 0) : after + 1]}
+        if (least := min(gaps.values(), default=math.nan)) <= 60 * minutes:
+            nearest = {name for at, gap in gaps.items() if gap == least for name in scanned_at[at]}
             if len(nearest) > 1:
                 tied.append(results.places[row])
             else:

@@ -12,6 +12,7 @@ from milkwatch.reading.decimals import is_number
 from milkwatch_edge.errors import InputError
 
 HEAD = 200  # rows in which the header must lie
+LEADING = 64  # cells
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _FILLED = re.compile(r"[^\s,;|]")
 
@@ -29,7 +30,7 @@ class Row:
     rest: str | None = None
     separator: str = ","
 
-    @cached_property
+    @property
     def cells(self) -> list[str]:
         return self.first if self.rest is None else self.first + self.rest.split(self.separator)
 
@@ -42,7 +43,10 @@ class Row:
         return cells
 
     def cell(self, column: int) -> str:
-        if self.rest is not None and column >= len(self.first):
+        """A leading cell costs no split of the whole row, and any others share one."""
+        if column >= LEADING:
+            cells = self.filled
+        elif self.rest is not None and column >= len(self.first):
             cells = self.first + self.rest.split(self.separator, column + 1)
         else:
             cells = self.first
@@ -134,6 +138,6 @@ def _rows(source: str, lines: Iterator[str], separator: str) -> Iterator[Row]:
                     f"{source}, line {line}: a quote is out of place ({error}); correct or remove it"
                 ) from None
             count = reader.line_num
-        if any(map(str.strip, row.first)) or _FILLED.search(row.rest or ""):
+        if _FILLED.search(row.rest or "") or any(map(str.strip, row.first)):
             yield row
         line += count

@@ -9,7 +9,7 @@ import numpy as np
 
 from milkwatch.columns import key
 from milkwatch.reading import headers
-from milkwatch.reading.decimals import Decimals, is_number, marks_shown
+from milkwatch.reading.decimals import Decimals, is_number
 from milkwatch.reading.fields import SUMMARY_LABELS, fields
 from milkwatch.reading.rows import Grid, Row
 from milkwatch.reading.settings import Input, Ramp
@@ -148,15 +148,7 @@ def _is_remark(row: Row, layout: Layout, first: bool) -> bool:
 def _axis(
     names: Sequence[str], found: dict[int, str], place: str, decimals: Decimals, settings: Input
 ) -> Floats:
-    if marks := marks_shown(found.values()):
-        decimals = Decimals(marks.most_common(1)[0][0], told=True)
-    axis = decimals.values([*found.values()], place)
-    places = [f"{place}, column {column + 1}" for column in found]
-    for column in np.flatnonzero(np.isnan(axis))[:1]:
-        raise InputError(
-            f"{places[column]}: the channels' headers mix decimal points and commas; correct them"
-        )
-    headers.check_order(axis, places)
+    axis = headers.axis_of([*found.values()], decimals, lambda n: f"{place}, column {[*found][n] + 1}")
     if settings.axis is None or not key(names[min(found)]).startswith(key(settings.channels or "")):
         return axis
     if isinstance(settings.axis, Ramp):
@@ -167,7 +159,7 @@ def _axis(
         raise InputError(
             f"{place}: there are {len(found)} channels, and the recipe's axis has {len(settings.axis)}"
         )
-    headers.check_order(axis, ["the recipe's input.axis"] * axis.size)
+    headers.check_order(axis, lambda _: "the recipe's input.axis")
     return axis
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from milkwatch.columns import is_blank, key
 from milkwatch.reading import headers
-from milkwatch.reading.decimals import Decimals, is_number, marks_shown
+from milkwatch.reading.decimals import Decimals, is_number
 from milkwatch.reading.fields import ALIASES, SUMMARY_LABELS, fields
 from milkwatch.reading.orientation import Down
 from milkwatch.reading.rows import Grid, Row
@@ -16,32 +16,19 @@ from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 
+BLOCK_CELLS = 2000
 _RAW_SIGNAL = re.compile(r"signal|intensity|counts|energy", re.IGNORECASE)
 
 
 def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
     x, rows = down.column, list(grid.rows(down.row))
-    positions = [headers.position(row.cell(x)) for row in rows]
-    end = max(index for index, position in enumerate(positions) if position) + 1
+    end = next(n for n in range(len(rows), 0, -1) if headers.position(rows[n - 1].cell(x)))
     rows, footer = rows[:end], rows[end:]
     width = max(grid.width, len(rows[0].filled))
-    for row, position in zip(rows, positions, strict=False):
-        if not position or len(row.cells) < width or (len(row.cells) > width and len(row.filled) > width):
-            raise InputError(
-                f"{grid.place(row)}: the row is not a position and {width - x - 1} value(s) like the others; "
-                "correct or remove it"
-            )
     decimals = Decimals.of(
         [c for row in rows[:: end // 50 + 1] for c in row.filled[:20]], grid.separator, settings.decimal
     )
-    texts = [position or "" for position in positions[:end]]
-    marks = marks_shown(texts[:200])
-    axis = (Decimals(marks.most_common(1)[0][0], told=True) if marks else decimals).values(
-        texts, grid.place(rows[0])
-    )
-    for index in np.flatnonzero(np.isnan(axis))[:1]:
-        raise InputError(f"{grid.place(rows[index])}: the axis mixes decimal points and commas; correct it")
-    headers.check_order(axis, [grid.place(row) for row in rows])
+    axis, values = _pairs(grid, rows, width, decimals) or _numbers(grid, rows, x, width, decimals)
     for row in grid.head[: down.row][-1:] + footer[:1]:
         name = row.cell(x)
         if is_number(row.cell(x + 1)) and (
@@ -49,14 +36,10 @@ def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
         ):
             raise InputError(f"{grid.place(row)}: {name[:40]!r} is not a position on the axis; correct it")
 
-    values = _values(grid, rows, slice(x + 1, width), decimals)
     labels = _labels(grid.head[: down.row], x, width)
     names = [labels[0].cell(column) if labels else "" for column in range(x + 1, width)]
-    repeats = [index for index, spectrum in enumerate(values) if np.array_equal(spectrum, axis)]
-    repeats += [
-        index for index, spectrum in enumerate(values) if np.isnan(spectrum).all() and not names[index]
-    ]
-    chosen = _spectra(names, repeats, grid.place((labels or rows)[0]), settings)
+    unused = (values == axis).all(axis=1) | (np.isnan(values).all(axis=1) & (np.array(names) == ""))
+    chosen = _spectra(names, np.flatnonzero(~unused).tolist(), grid.place((labels or rows)[0]), settings)
     places = [f"{grid.source}, line {rows[0].line} on, column {x + 2 + index}" for index in chosen]
 
     named = bool(labels) and (len(chosen) > 1 or _is_sample(labels[0].cell(x)))
@@ -102,13 +85,42 @@ def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
     )
 
 
-def _values(grid: Grid, rows: Sequence[Row], columns: slice, decimals: Decimals) -> Floats:
-    """[spectra, channels]."""
-    cells = [cell for row in rows for cell in row.cells[columns]]
-    values = decimals.quickly("\t".join(cells), "\t", len(cells))
-    if values is None:
-        values = np.array([decimals.values(row.cells[columns], grid.place(row)) for row in rows])
-    return values.reshape(len(rows), -1).T
+def _pairs(grid: Grid, rows: Sequence[Row], width: int, decimals: Decimals) -> tuple[Floats, Floats] | None:
+    """What `_numbers` gives for an ordinary x,y file, in one go: a folder may hold thousands."""
+    separator = rows[0].separator
+    lines = [row.rest for row in rows if row.rest and not row.first and row.rest.count(separator) == 1]
+    found = decimals.quickly(separator.join(lines), separator, 2 * len(rows)) if width == 2 else None
+    if found is None or not (found[::2] > 0).all():
+        return None
+    headers.check_order(found[::2], lambda n: grid.place(rows[n]))
+    return found[::2].copy(), found[None, 1::2]
+
+
+def _numbers(
+    grid: Grid, rows: Sequence[Row], x: int, width: int, decimals: Decimals
+) -> tuple[Floats, Floats]:
+    """The axis in column `x`, and the [spectra, channels] to its right."""
+    positions, texts, count = [], [], width - x - 1
+    for row in rows:
+        cells = row.cells
+        fits = len(cells) == width or (len(cells) > width >= len(row.filled))
+        if not (position := fits and headers.position(cells[x].strip())):
+            raise InputError(
+                f"{grid.place(row)}: the row is not a position and {count} value(s) like the others; "
+                "correct or remove it"
+            )
+        positions.append(position)
+        texts.append("\t".join(cells[x + 1 : width]))
+    axis = headers.axis_of(positions, decimals, lambda n: grid.place(rows[n]))
+    # Many rows at once where they are short. One odd cell then slows only its own block.
+    values, step = np.empty((len(rows), count)), BLOCK_CELLS // count + 1
+    for start in range(0, len(rows), step):
+        block, these = values[start : start + step], rows[start : start + step]
+        quick = decimals.quickly("\t".join(texts[start : start + step]), "\t", block.size)
+        if quick is None:
+            quick = np.array([decimals.values(row.cells[x + 1 : width], grid.place(row)) for row in these])
+        block[:] = quick.reshape(block.shape)
+    return axis, values.T
 
 
 def _continues(row: Row, x: int, first: Row, below: bool) -> bool:
@@ -138,9 +150,8 @@ def _labels(above: Sequence[Row], x: int, width: int) -> list[Row]:
     return list(above[start if width > x + 2 else -1 :])
 
 
-def _spectra(names: Sequence[str], repeats: Sequence[int], place: str, settings: Input) -> list[int]:
-    """Which columns are spectra, rather than the axis again or the detector's raw signals."""
-    columns = [index for index in range(len(names)) if index not in repeats]
+def _spectra(names: Sequence[str], columns: list[int], place: str, settings: Input) -> list[int]:
+    """Which of the columns are spectra, rather than the detector's raw signals."""
     if settings.channels and (
         given := [i for i in columns if key(names[i]).startswith(key(settings.channels))]
     ):
