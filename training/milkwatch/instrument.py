@@ -26,10 +26,11 @@ WINDOW = 10  # unacknowledged messages; some MQTT 5 brokers take no more
 
 def messages(spectra: Spectra, *, rate: float, keep_time: bool = False) -> Iterator[bytes]:
     """Each row's payload, `rate` a second. A channel that could not be read is null."""
-    axis, start = spectra.axis.tolist(), time.monotonic()
+    axis, start = orjson.Fragment(orjson.dumps(spectra.axis.tolist())), time.monotonic()
     stamps = text(spectra, "time") if keep_time else None
     for row, sample in enumerate(samples(spectra)):
-        time.sleep(max(0, start + row / rate - time.monotonic()))
+        if (early := start + row / rate - time.monotonic()) > 0:
+            time.sleep(early)
         stamp = datetime.now(UTC) if stamps is None else stamps[row] or None
         values = spectra.values[row].tolist()
         message = {"id": sample, "seq": row + 1, "time": stamp, "axis": axis, "values": values}

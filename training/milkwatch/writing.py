@@ -1,6 +1,10 @@
 """Writing the plain table."""
 
+import io
 from typing import TextIO
+
+import numpy as np
+import orjson
 
 from milkwatch.columns import has
 from milkwatch.spectra import Spectra
@@ -13,5 +17,16 @@ def write_table(spectra: Spectra, file: TextIO) -> None:
     if spectra.simulated and not has(spectra, "simulated"):
         columns["simulated"] = ["true"] * len(spectra)
     write_rows([[*columns, *spectra.axis.tolist()]], file)
-    rows = zip(spectra.values, *columns.values(), strict=True)
-    write_rows(([*cells, *values.tolist()] for values, *cells in rows), file)
+    for values, *cells in zip(spectra.values, *columns.values(), strict=True):
+        # orjson writes the same digits as the csv module, over ten times as fast.
+        numbers = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+        parts = [_line(cells)] * bool(cells) + [numbers[1:-1].decode().replace("null", "")] * bool(
+            values.size
+        )
+        print(*parts, sep=",", file=file)
+
+
+def _line(cells: list[str]) -> str:
+    line = io.StringIO()
+    write_rows([cells], line)
+    return line.getvalue().removesuffix("\n")

@@ -1,7 +1,6 @@
 """`milkwatch convert`: any readable input as the plain table, and an account of what was understood."""
 
 import argparse
-import io
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatch
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from milkwatch.atomic import write_atomically
+from milkwatch.atomic import replacing
 from milkwatch.columns import key, number, places, samples, text
 from milkwatch.commands.options import add_reference, add_spectra, spectra_of
 from milkwatch.reading.combine import described
@@ -47,9 +46,8 @@ def run(args: argparse.Namespace) -> int:
     spectra = spectra_of(args, recipe)
     for name in spectra.columns:
         text(spectra, name)  # refuses a column that could be misread
-    table = io.StringIO()
-    write_table(spectra, table)
-    write_atomically(out, table.getvalue().encode())
+    with replacing(out) as draft, draft.open("x", encoding="utf-8", newline="") as table:
+        write_table(spectra, table)
     for line in (*_account(spectra), f"Wrote {out}."):
         print(printable(line))
     return 0
