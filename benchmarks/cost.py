@@ -1,6 +1,8 @@
 """What a command or a call costs."""
 
+import multiprocessing
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -38,18 +40,48 @@ def milkwatch(*arguments: str | Path) -> Cost:
         if status:
             messages.seek(0)
             sys.exit(messages.read())
-    megabytes = max(peak, usage.ru_maxrss * 1024) / 1e6
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, megabytes)
+    if usage.ru_maxrss * 1024 > _own_peak():  # Linux starts a child's count at its parent's peak
+        peak = max(peak, usage.ru_maxrss * 1024)
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e6)
+
+
+def call_cost(call: Callable[[], object]) -> Cost:
+    """One call in a copy of this process, with the resident memory that it adds at its peak."""
+
+    def measure() -> None:
+        held, start, cpu = psutil.Process().memory_info().rss, time.perf_counter(), time.process_time()
+        call()
+        costs.put(Cost(time.perf_counter() - start, time.process_time() - cpu, (_own_peak() - held) / 1e6))
+
+    forking = multiprocessing.get_context("fork")
+    costs, child = forking.SimpleQueue(), forking.Process(target=measure)
+    child.start()
+    child.join()
+    cost: Cost = sys.exit(child.exitcode) if child.exitcode else costs.get()
+    return cost
+
+
+def saved(spectra: Spectra, table: Path) -> Path:
+    with table.open("w", encoding="utf-8") as file:
+        write_table(spectra, file)
+    return table
 
 
 def train_command(spectra: Spectra, targets: Sequence[str], model: Path, *options: str | Path) -> Cost:
-    table = model.with_suffix(".csv")
-    with table.open("w", encoding="utf-8") as file:
-        write_table(spectra, file)
+    table = saved(spectra, model.with_suffix(".csv"))
     return milkwatch("train", table, *(f"--target={target}" for target in targets), "--out", model, *options)
 
 
-def side_by_side(*calls: Callable[[], object], number: int = 200, rounds: int = 7) -> list[float]:
+def side_by_side(
+    *calls: Callable[[], object],
+    number: int = 200,
+    rounds: int = 7,
+    clock: Callable[[], float] = time.perf_counter,
+) -> list[float]:
     """Each call's seconds: the best of interleaved rounds."""
-    times = [[timeit.timeit(call, number=number) / number for call in calls] for _ in range(rounds)]
+    times = [[timeit.timeit(c, timer=clock, number=number) / number for c in calls] for _ in range(rounds)]
     return [min(column) for column in zip(*times, strict=True)]
+
+
+def _own_peak() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

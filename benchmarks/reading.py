@@ -1,11 +1,10 @@
-"""Reading speed and memory: a large table beside pandas, and folders of single spectra. All simulated.
+"""Reading speed and memory: a large table beside pandas, and x,y files beside NumPy. All simulated.
 
 Run as `python -m benchmarks.reading`. Times are CPU seconds, the best of interleaved rounds.
 """
 
 import resource
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,21 +13,14 @@ import numpy as np
 import pandas as pd
 import psutil
 
+from benchmarks.cost import side_by_side
 from milkwatch.reading import read_spectra
 from milkwatch.simulate import simulate_milk
 
 ROWS, DISTINCT = 10_000, 100
-FILES = (500, 2000)
+FILES = 500
 
-
-def cpu_seconds(*calls: Callable[[], object], rounds: int) -> list[float]:
-    def once(call: Callable[[], object]) -> float:
-        start = time.process_time()
-        call()
-        return time.process_time() - start
-
-    times = [[once(call) for call in calls] for _ in range(rounds)]
-    return [min(column) for column in zip(*times, strict=True)]
+cpu_seconds = partial(side_by_side, number=1, rounds=3, clock=time.process_time)
 
 
 def table(folder: Path) -> None:
@@ -43,7 +35,7 @@ def table(folder: Path) -> None:
     before = psutil.Process().memory_info().rss
     values = read_spectra(path).values
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before  # taken before pandas runs
-    ours, peer = cpu_seconds(partial(read_spectra, path), partial(pd.read_csv, path), rounds=3)
+    ours, peer = cpu_seconds(partial(read_spectra, path), partial(pd.read_csv, path))
     np.testing.assert_allclose(values[-DISTINCT:], milk.values[:DISTINCT], atol=1e-6)
     print(f"{values.shape} table: {ours:.2f} s, pandas {peer:.2f} s, ratio {ours / peer:.2f} (at most 1.5)")
     print(
@@ -54,14 +46,15 @@ def table(folder: Path) -> None:
 def folders(folder: Path) -> None:
     milk = simulate_milk(1)
     text = "".join(f"{x:.4f},{y:.6f}\n" for x, y in zip(milk.axis, milk.values[0], strict=True))
-    for count in FILES:
-        (own := folder / str(count)).mkdir()
-        for index in range(count):
-            (own / f"vat{index}.csv").write_text(text)
-        (seconds,) = cpu_seconds(partial(read_spectra, own), rounds=1)
-        print(
-            f"{count} files of {milk.axis.size} points: {seconds:.1f} s, {1e3 * seconds / count:.2f} ms each"
-        )
+    files = [folder / f"vat{index}.txt" for index in range(FILES)]
+    for file in files:
+        file.write_text(text)
+    ours, peer = cpu_seconds(
+        partial(read_spectra, files), lambda: [np.loadtxt(f, delimiter=",") for f in files]
+    )
+    print(
+        f"An x,y file of {milk.axis.size} points: {1e3 * ours / FILES:.1f} ms, {ours / peer:.1f} times numpy.loadtxt's"
+    )
 
 
 if __name__ == "__main__":
