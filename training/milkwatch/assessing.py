@@ -1,30 +1,21 @@
 """A model's verdicts on a table of spectra, by the same rules as the daemon's."""
 
-import numpy as np
-
 from milkwatch.columns import source
 from milkwatch.spectra import Spectra
-from milkwatch_edge.axis import AxisError, alignment
+from milkwatch_edge.axis import AxisError
 from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
 from milkwatch_edge.verdict import Verdict, bad
-
-ROWS_AT_ONCE = 256  # aligning copies each value up to four times
 
 
 def assess(model: Model, spectra: Spectra) -> list[Verdict]:
     """One verdict for each row, once the spectra are on the model's axis."""
     check_kind(spectra, model.card.axis.unit, model.card.axis.signal, "the model")
     try:
-        align = alignment(spectra.axis, model.axis)
+        verdicts = model.assess(spectra.on_axis(model.axis).values)
     except AxisError as error:
         raise InputError(f"{source(spectra)}: {error}; export the spectra on the model's axis") from None
-    verdicts = []
-    for start in range(0, len(spectra), ROWS_AT_ONCE):
-        values = spectra.values[start : start + ROWS_AT_ONCE]
-        # As on the line, an unreadable channel spoils its spectrum even where the model does not use it.
-        verdicts += model.assess(np.where(np.isnan(values).any(axis=1, keepdims=True), np.nan, align(values)))
     return [
         bad("malformed", spectra.unread[place]) if place in spectra.unread else verdict
         for place, verdict in zip(spectra.places, verdicts, strict=True)

@@ -4,8 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from milkwatch_edge.axis import Floats, Indices
+import numpy as np
+
+from milkwatch_edge.axis import Floats, Indices, alignment
 from milkwatch_edge.card import AxisUnit, Signal
+
+ROWS_AT_ONCE = 256  # aligning copies each value up to four times
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,16 @@ class Spectra:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def on_axis(self, axis: Floats) -> Self:
+        """By the daemon's rule, under which an unreadable channel spoils its spectrum even where it is not used."""
+        if np.array_equal(self.axis, axis):
+            return self
+        align, values = alignment(self.axis, axis), np.empty((len(self), axis.size))
+        for start in range(0, len(self), ROWS_AT_ONCE):
+            values[start : start + ROWS_AT_ONCE] = align(self.values[start : start + ROWS_AT_ONCE])
+        values[np.isnan(self.values).any(axis=1)] = np.nan
+        return replace(self, axis=axis, values=values)
 
     def take(self, rows: Indices) -> Self:
         return replace(

@@ -1,9 +1,11 @@
-"""Checks on numbers given on the command line, as argparse types."""
+"""Options that several commands share, and checks on what is typed."""
 
 import math
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
 
 from milkwatch.columns import number
+from milkwatch_edge.errors import InputError
 
 MAX_COUNT = 10_000
 MIN_RATE = 1e-4
@@ -19,3 +21,30 @@ def count(text: str) -> int:
     if not 1 <= (value := number(text)) <= MAX_COUNT or value != math.floor(value):
         raise ArgumentTypeError(f"{text!r} is not a whole number from 1 to {MAX_COUNT}")
     return int(value)
+
+
+def check_output(option: str, path: Path, *suffixes: str) -> None:
+    """Before the work starts. The suffix keeps a slip from writing over a file of another kind."""
+    if path.suffix.lower() not in suffixes or path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"{option} {path}: name a file that ends in {suffixes[0]}, in a folder that exists")
+
+
+def add_report(parser: ArgumentParser) -> None:
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write a report")
+
+
+def check_report(path: Path | None) -> None:
+    if path:
+        check_output("--report", path, ".html", ".htm")
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a model file from `milkwatch train`")
+
+
+def add_calibration_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", action="append", default=[], metavar="NAME", help="a column to predict; repeat for more")
+    add("--group", metavar="COLUMN", help="hold out rows together that match in this column")
+    add("--seed", type=int, metavar="N", help="for the folds and any random search (default 0)")
+    add("--dask", metavar="ADDRESS", help="search on the Dask cluster whose scheduler is at this address")

@@ -8,13 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from milkwatch.atomic import write_atomically
-from milkwatch.commands.options import (
-    add_calibration_options,
-    add_reference,
-    add_report,
-    add_spectra,
-    spectra_of,
-)
+from milkwatch.commands.arguments import add_calibration_options, add_report, check_report
+from milkwatch.commands.inputs import add_reference, add_spectra, spectra_of
 from milkwatch.commands.summary import aligned
 from milkwatch_edge.errors import InputError
 
@@ -45,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.recipe import Recipe, read_recipe, with_options
     from milkwatch.training import dataset
 
+    check_report(args.report)
     if len(set(args.recipe)) < 2 or args.folds < 3:
         raise InputError("a comparison needs at least two different --recipe and three --folds")
     stems = [Path(path).stem for path in args.recipe]

@@ -10,7 +10,8 @@ import numpy as np
 
 from milkwatch.atomic import replacing
 from milkwatch.columns import key, number, places, samples, text
-from milkwatch.commands.options import add_reference, add_spectra, spectra_of
+from milkwatch.commands.arguments import check_output
+from milkwatch.commands.inputs import add_reference, add_spectra, spectra_of
 from milkwatch.reading.combine import described
 from milkwatch.reading.sources import listed
 from milkwatch.spectra import Spectra
@@ -27,9 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    out = args.out
-    if out.suffix.lower() != ".csv" or out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"--out {out}: name a file that ends in .csv, in a folder that exists")
+    check_output("--out", out := args.out, ".csv")
     if out.resolve() in {path.resolve() for path in (*args.spectra, args.reference) if path}:
         raise InputError(f"--out {out}: that would replace a file that is being read; name another")
     if out.exists() and any(

@@ -12,7 +12,7 @@ import numpy as np
 
 from milkwatch.columns import has, numbers
 from milkwatch.commands import arguments
-from milkwatch.commands.options import add_reading, read_paths
+from milkwatch.commands.inputs import add_reading, read_paths
 from milkwatch.commands.progress import progress_bar
 from milkwatch.commands.summary import print_summary
 from milkwatch.demo import dairy, data

@@ -2,14 +2,14 @@
 
 import argparse
 import sys
-from pathlib import Path
 
+from milkwatch.commands.arguments import add_model
 from milkwatch.commands.summary import print_summary
 from milkwatch_edge.model import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a model file from `milkwatch train`")
+    add_model(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the whole card as JSON")
     form.add_argument(

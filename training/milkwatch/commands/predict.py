@@ -3,12 +3,12 @@
 import argparse
 import sys
 from collections import Counter
-from pathlib import Path
 
 from milkwatch.assessing import assess
 from milkwatch.atomic import write_atomically
 from milkwatch.columns import samples
-from milkwatch.commands.options import add_report, add_spectra, spectra_for
+from milkwatch.commands.arguments import add_model, add_report, check_report
+from milkwatch.commands.inputs import add_spectra, spectra_for
 from milkwatch_edge.card import Card
 from milkwatch_edge.cells import Cell, write_rows
 from milkwatch_edge.model import Model
@@ -16,12 +16,13 @@ from milkwatch_edge.verdict import UNKNOWN, Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a model file from `milkwatch train`")
+    add_model(parser)
     add_spectra(parser)
     add_report(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    check_report(args.report)
     model = Model.load(args.model)
     spectra = spectra_for(args, model)
     verdicts = assess(model, spectra)

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from milkwatch.columns import text, times
 from milkwatch.commands import arguments
-from milkwatch.commands.options import add_spectra, spectra_of
+from milkwatch.commands.inputs import add_spectra, spectra_of
 from milkwatch.instrument import BrokerError, connected, messages
 from milkwatch_edge.config import Level, MqttConfig, Topic, Topics
 from milkwatch_edge.credentials import Credentials, load_credentials

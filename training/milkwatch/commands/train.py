@@ -5,13 +5,8 @@ import sys
 from pathlib import Path
 
 from milkwatch.atomic import write_atomically
-from milkwatch.commands.options import (
-    add_calibration_options,
-    add_reference,
-    add_spectra,
-    check_model_path,
-    spectra_of,
-)
+from milkwatch.commands.arguments import add_calibration_options, check_output
+from milkwatch.commands.inputs import add_reference, add_spectra, spectra_of
 from milkwatch.commands.summary import print_summary
 from milkwatch_edge.terminal import printable
 
@@ -58,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.training import train
     from milkwatch_edge.model import Model
 
-    check_model_path(args.out)
+    check_output("--out", args.out, ".onnx")
     recipe = with_options(
         read_recipe(args.recipe) if args.recipe else Recipe(),
         {

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from milkwatch.atomic import write_atomically
-from milkwatch.commands.options import add_reading, check_model_path, input_of, read_paths
+from milkwatch.commands.arguments import check_output
+from milkwatch.commands.inputs import add_reading, input_of, read_paths
 from milkwatch.commands.summary import aligned
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.terminal import printable
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.transfer.record import TransferRecord
     from milkwatch_edge.model import Model
 
-    check_model_path(args.out)
+    check_output("--out", args.out, ".onnx")
     model = Model.load(args.model)
     old = model.card
     if args.out.exists() and args.out.samefile(args.model):

@@ -4,12 +4,12 @@ import argparse
 import json
 import sys
 from dataclasses import asdict
-from pathlib import Path
 
 from milkwatch.assessing import assess
 from milkwatch.atomic import write_atomically
 from milkwatch.columns import key, number
-from milkwatch.commands.options import add_reference, add_spectra, spectra_for
+from milkwatch.commands.arguments import add_model, add_report, check_report
+from milkwatch.commands.inputs import add_reference, add_spectra, spectra_for
 from milkwatch.commands.scorecard import print_scorecard
 from milkwatch.verification import Criteria, Verification
 from milkwatch_edge.card import Card
@@ -20,7 +20,7 @@ from milkwatch_edge.times import format_time
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a model file from `milkwatch train`")
+    add_model(parser)
     add_spectra(parser)
     add_reference(parser)
     parser.add_argument(
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit 1 if the target's RMSEP is over this, as in fat=0.1; repeat for more",
     )
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
-    parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write a report with charts")
+    add_report(parser)
     add = parser.add_argument_group("accuracy profile").add_argument
     add("--level", metavar="COLUMN", help="names each row's concentration level")
     add("--series", metavar="COLUMN", help="names each row's day or run")
@@ -58,8 +58,7 @@ def run(args: argparse.Namespace) -> int:
     criteria = {name: given for name in asdict(Criteria()) if (given := getattr(args, name)) is not None}
     if (args.level or args.series or criteria) and not (args.level and args.series):
         raise InputError("an accuracy profile needs both --level COLUMN and --series COLUMN")
-    if (report := args.report) and (report.suffix.lower() != ".html" or not report.parent.is_dir()):
-        raise InputError(f"--report {report}: name a file that ends in .html, in a folder that exists")
+    check_report(report := args.report)
     model = Model.load(args.model)
     limits = _limits(model.card, args.limit)
     spectra = spectra_for(args, model)

@@ -74,10 +74,12 @@ def verify(
             classes = class_result(card.classes, columns.text(spectra, name), samples, verdicts)
         if not classes:
             skipped[name] = _why_skipped(spectra, name)
-    source = spectra.places[0].rsplit(", line ", 1)[0]
     if unchecked := [name for name in skipped if name in limits or not (targets or classes)]:
         causes = "; ".join(f"{name}: {skipped[name]}" for name in unchecked)
-        raise InputError(f"{source}: nothing to validate for {causes}. Give reference values under that name")
+        raise InputError(
+            f"{columns.source(spectra)}: nothing to validate for {causes}. "
+            "Give reference values under that name"
+        )
 
     counts = Counter(verdict.quality for verdict in verdicts)
     return Verification(
@@ -111,7 +113,7 @@ def _labels(cells: Sequence[str]) -> list[str]:
 def _in_training(model: Model, spectra: Spectra) -> Mask:
     """Whatever the order of the channels, and whatever other channels the table has."""
     known, picked = set(model.card.training.fingerprints.split()), alignment(spectra.axis, model.axis).columns
-    return np.array([mark in known for mark in fingerprints(spectra.values[:, picked[:, 0]])])
+    return np.array([mark in known for mark in fingerprints(spectra.values.take(picked[:, 0], axis=1))])
 
 
 def _reference(spectra: Spectra, name: str, samples: Indices) -> Floats:

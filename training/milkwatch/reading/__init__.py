@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from milkwatch.reading.combine import check_kinds, combine, on_axis
+from milkwatch.reading.combine import check_kinds, combine
 from milkwatch.reading.files import read_file
 from milkwatch.reading.reference import grouped, joined
 from milkwatch.reading.results import read_results
@@ -54,7 +54,7 @@ def _each_onto(files: Sequence[Path], settings: Input, axis: Floats) -> list[Spe
         try:
             part = read_file(path, settings, alone=False, forgiving=True)
             read.append((str(path), part))
-            parts.append(on_axis(part, axis))
+            parts.append(part.on_axis(axis))
         except InputError as error:
             if not path.exists():
                 raise

@@ -1,13 +1,12 @@
 """Several files as one data set."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from milkwatch.columns import key
 from milkwatch.spectra import Spectra
-from milkwatch_edge.axis import SAME_POINT, AxisError, Floats, alignment, runs, spacing
+from milkwatch_edge.axis import SAME_POINT, AxisError, Floats, runs, spacing
 from milkwatch_edge.errors import InputError
 
 File = tuple[str, Spectra]
@@ -23,7 +22,7 @@ def combine(files: Sequence[File]) -> Spectra:
     blocks = []
     for name, part in files:
         try:
-            blocks.append(on_axis(part, axis).values)
+            blocks.append(part.on_axis(axis).values)
         except AxisError:
             raise InputError(
                 f"{name}: its channels ({described(part.axis)}) cannot be put on those that the other files "
@@ -57,15 +56,6 @@ def check_kinds(files: Sequence[File]) -> None:
             raise InputError(
                 f"{second} is in {other} and {first} is in {one}; export all files in one of them"
             )
-
-
-def on_axis(spectra: Spectra, axis: Floats) -> Spectra:
-    """By the daemon's rule, under which an unreadable channel spoils its spectrum even where it is not used."""
-    if np.array_equal(spectra.axis, axis):
-        return spectra
-    values = alignment(spectra.axis, axis)(spectra.values)
-    values[np.isnan(spectra.values).any(axis=1)] = np.nan
-    return replace(spectra, axis=axis, values=values)
 
 
 def described(axis: Floats) -> str:

@@ -14,6 +14,7 @@ from milkwatch.reading.rows import Grid, Row
 from milkwatch.reading.settings import Input
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
+from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
 
 BLOCK_CELLS = 2000
@@ -42,30 +43,45 @@ def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
     chosen = _spectra(names, np.flatnonzero(~unused).tolist(), grid.place((labels or rows)[0]), settings)
     places = [f"{grid.source}, line {rows[0].line} on, column {x + 2 + index}" for index in chosen]
 
-    named = bool(labels) and (len(chosen) > 1 or _is_sample(labels[0].cell(x)))
-    named &= (
-        len(chosen) == 1
-        or len({names[index] for index in chosen}) > 1
-        or not headers.signals_in(names[chosen[0]])
+    read = fields(_facts(labels, footer, x, chosen), grid.source, places, decimals, settings)
+    unit, signal = _kind(grid, down, labels, chosen)
+    return Spectra(
+        axis, np.ascontiguousarray(values[chosen]), places, read.columns, unit, signal, doubts=read.doubts
     )
-    facts = [
-        row
-        for row in labels[1:] + footer
-        if len(row.filled) > x + 1 and key(row.cell(x)) not in SUMMARY_LABELS
-    ]
-    raw = [
-        (
-            row.line - 1,
-            "sample" if row is labels[0] else row.cell(x),
-            [row.cell(x + 1 + index) for index in chosen],
-        )
-        for row in (labels[:1] + facts if named else [])
-        if row is labels[0] or not (headers.names_axis(row.cell(x)) or is_blank(row.cell(x)))
-    ]
-    read = fields(raw, grid.source, places, decimals, settings)
-    # Without a header, the line above the data may still say what they are.
-    above = labels or grid.head[: down.row][-1:]
-    about_x = " ".join([*(row.cell(x) if labels else " ".join(row.filled) for row in above), rows[0].cell(x)])
+
+
+def _facts(
+    labels: list[Row], footer: list[Row], x: int, chosen: list[int]
+) -> list[tuple[int, str, list[str]]]:
+    """The spectra's names and the other rows about them, as `fields` takes columns. A heading is no name."""
+    if not labels:
+        return []
+
+    def cells(row: Row) -> list[str]:
+        return [row.cell(x + 1 + index) for index in chosen]
+
+    top, names = labels[0], cells(labels[0])
+    if len(names) == 1 and not _is_sample(top.cell(x)):
+        return []
+    if len(names) > 1 and len(set(names)) == 1 and headers.signals_in(names[0]):
+        return []
+    facts = [(top.line - 1, "sample", names)]
+    for row in labels[1:] + footer:
+        name = row.cell(x)
+        if len(row.filled) > x + 1 and not (
+            key(name) in SUMMARY_LABELS or headers.names_axis(name) or is_blank(name)
+        ):
+            facts.append((row.line - 1, name, cells(row)))
+    return facts
+
+
+def _kind(
+    grid: Grid, down: Down, labels: list[Row], chosen: list[int]
+) -> tuple[AxisUnit | None, Signal | None]:
+    """What the headers say. Without any, the line above the data may still do so."""
+    x, above = down.column, labels or grid.head[: down.row][-1:]
+    said = [row.cell(x) if labels else " ".join(row.filled) for row in above]
+    about_x = " ".join([*said, grid.head[down.row].cell(x)])
     signals = headers.signals_in(
         " ".join([about_x, *(row.cell(x + 1 + i) for row in labels for i in chosen)])
     )
@@ -74,15 +90,7 @@ def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
             f"{grid.place(above[0])}: the columns mix {' and '.join(signals)}; "
             "choose one kind by the start of its headers, with --channels"
         )
-    return Spectra(
-        axis,
-        np.ascontiguousarray(values[chosen]),
-        places,
-        read.columns,
-        headers.unit_in(about_x, grid.source),
-        signals[0] if len(signals) == 1 else None,
-        doubts=read.doubts,
-    )
+    return headers.unit_in(about_x, grid.source), signals[0] if len(signals) == 1 else None
 
 
 def _pairs(grid: Grid, rows: Sequence[Row], width: int, decimals: Decimals) -> tuple[Floats, Floats] | None:

@@ -30,11 +30,11 @@ from milkwatch.search.specs import StepSpec
 from milkwatch.spectra import Spectra
 from milkwatch.steps import Ranges, Step
 from milkwatch.views import Views
-from milkwatch_edge.axis import Floats, alignment
+from milkwatch_edge.axis import Floats
 from milkwatch_edge.card import Card, Classes, Target
 from milkwatch_edge.model import Model
 from milkwatch_edge.plot import Rule, Scale
-from milkwatch_edge.verdict import Verdict
+from milkwatch_edge.verdict import UNKNOWN, Verdict
 
 DETAILED = 3
 
@@ -45,7 +45,7 @@ def prediction_report(model: Model, spectra: Spectra, verdicts: Sequence[Verdict
     findings = [_identified(card.classes, verdicts)] if card.classes else []
     findings += [*(_measured(target, verdicts) for target in card.targets), readings.quality(verdicts, card)]
     first = [row for row, verdict in enumerate(verdicts) if verdict.quality != "bad"][:DETAILED]
-    x = alignment(spectra.axis, model.axis)(spectra.values[first])
+    x = spectra.take(np.array(first, dtype=np.intp)).on_axis(model.axis).values
     trends = [_trend(target, spectra, verdicts) for target in card.targets if len(verdicts) > DETAILED]
     sections = [
         Section("Trends", trends),
@@ -163,6 +163,6 @@ def _results(card: Card, names: Sequence[str], verdicts: Sequence[Verdict]) -> T
         rows.append([row, name, verdict.quality, *(verdict.values.get(t.name) for t in card.targets)])
         if card.classes:
             found = verdict.classification
-            rows[-1] += [found.label or "unknown", found.probability] if found else [None, None]
+            rows[-1] += [found.label or UNKNOWN, found.probability] if found else [None, None]
     header += [card.classes.name, "Probability"] if card.classes else []
     return Table("", header, rows, rest="The command's CSV has them all, with their intervals.")

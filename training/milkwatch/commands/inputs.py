@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The options that name a command's spectra and lab results, and reading those as they say."""
 
 import argparse
 import sys
@@ -115,27 +115,3 @@ def read_paths(
     for note in spectra.notes:
         print(printable(note), file=sys.stderr)
     return spectra
-
-
-def check_model_path(path: Path) -> None:
-    if path.suffix.lower() != ".onnx" or path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"--out {path}: name a file that ends in .onnx, in a folder that exists")
-
-
-def add_report(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--report", type=_page, metavar="FILE.html", help="also write a report")
-
-
-def _page(text: str) -> Path:
-    """Only a page, so that a slip cannot write over a table."""
-    if (path := Path(text)).suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
-        raise argparse.ArgumentTypeError("name a file that ends in .html, in a folder that exists")
-    return path
-
-
-def add_calibration_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--target", action="append", default=[], metavar="NAME", help="a column to predict; repeat for more")
-    add("--group", metavar="COLUMN", help="hold out rows together that match in this column")
-    add("--seed", type=int, metavar="N", help="for the folds and any random search (default 0)")
-    add("--dask", metavar="ADDRESS", help="search on the Dask cluster whose scheduler is at this address")
