@@ -39,6 +39,22 @@ def part(x: Array, start: int, stop: int, axis: int = 1) -> Array:
     return namespace(x).asarray(op.slice(x.unwrap_spox(), *(op.const([v]) for v in (start, stop, axis))))
 
 
+def row_means(x: Array) -> Array:
+    """[N, p] -> [N, 1]. ndonnx's own mean counts the columns at every run."""
+    if isinstance(x, np.ndarray):
+        return x.mean(axis=1, keepdims=True)
+    op = operators()
+    return namespace(x).asarray(op.reduce_mean(x.unwrap_spox(), op.const([1])))
+
+
+def row_maxima(x: Array) -> Array:
+    """[N, p] -> [N, 1], which may pass over a NaN. ndonnx's own maximum branches twice at every run."""
+    if isinstance(x, np.ndarray):
+        return x.max(axis=1, keepdims=True)
+    op = operators()
+    return namespace(x).asarray(op.reduce_max(x.unwrap_spox(), op.const([1])))
+
+
 def padded(x: Array, before: int, after: int) -> Array:
     """x [N, p] with columns of zeros on either side."""
     if isinstance(x, np.ndarray):

@@ -8,7 +8,8 @@ from scipy.optimize import nnls
 
 from milkwatch.regressors import Regressor
 from milkwatch.steps import Step
-from milkwatch.views import Chain, describe, through
+from milkwatch.steps.base import Scales
+from milkwatch.views import Chain, describe, split, through
 from milkwatch_edge.axis import Floats
 
 LEAST_WEIGHT = 0.02
@@ -20,16 +21,23 @@ class Member:
     regressor: Regressor
     weight: float = 1.0
 
-    def predict(self, x: Floats) -> Floats:
-        return self.regressor.apply(through(self.steps, x))
+    @property
+    def linear(self) -> bool:
+        """Whether the whole pipeline is an affine map."""
+        return self.regressor.linear and not split(self.steps)[0]
+
+    def predict(self, x: Floats, scales: Scales | None = None) -> Floats:
+        return self.regressor.apply(through(self.steps, x, scales))
 
 
 Blend = tuple[Member, ...]
 
 
-def predict(blends: Sequence[Blend], x: Floats) -> Floats:
-    """[N, channels] -> [N, targets]."""
-    return np.column_stack([sum(member.weight * member.predict(x) for member in blend) for blend in blends])
+def predict(blends: Sequence[Blend], x: Floats, scales: Scales | None = None) -> Floats:
+    """[N, channels] -> [N, targets]. What the steps divided by is noted in `scales`."""
+    return np.column_stack(
+        [sum(member.weight * member.predict(x, scales) for member in blend) for blend in blends]
+    )
 
 
 def sharing_steps(blends: Sequence[Blend]) -> list[Blend]:

@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from milkwatch.affine import Affine
 from milkwatch.arrays import Array
 from milkwatch.blend import Blend, predict
 from milkwatch.classification.identification import Identification, identify
-from milkwatch.classification.search import Classification, Projector
+from milkwatch.classification.search import Classification
 from milkwatch.dataset import Dataset, Mask
+from milkwatch.departure import Departure, stand_in
+from milkwatch.floors import Floors
 from milkwatch.folds import folds, with_duplicates_joined
+from milkwatch.guards import charged, charges
 from milkwatch.intervals import Intervals
 from milkwatch.monitor import Monitor
 from milkwatch.parallel import Progress
@@ -19,8 +23,9 @@ from milkwatch.recipe import Recipe
 from milkwatch.screening import Exclusion, without
 from milkwatch.search import Fixed
 from milkwatch.steps import Step
-from milkwatch.validation import attempts
-from milkwatch.views import projected
+from milkwatch.steps.base import Scales
+from milkwatch.validation import Outcome, attempts
+from milkwatch.views import Chain, projected
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.verdict import LARGEST, refusals
@@ -50,6 +55,7 @@ class Calibration:
 
     `held_out` [rows, targets] holds predictions from searches that never saw the row, NaN for an unusable spectrum.
     The blends and the monitor take spectra that have been through `window`, which leaves the recipe's ranges.
+    The guards `floors` and `departure` are None where no pipeline needs them.
     `recipe` is the one that the search ended on: it fits the same blends again without searching.
     """
 
@@ -58,6 +64,8 @@ class Calibration:
     window: Step
     blends: list[Blend]
     monitor: Monitor
+    floors: Floors | None
+    departure: Departure | None
     intervals: Intervals
     exclusions: list[Exclusion]
     trusted: Floats
@@ -69,17 +77,27 @@ class Calibration:
     def outputs(
         self,
         x: Array,
-        predictor: Callable[[list[Blend], Array], Array] = predict,
-        projector: Projector = projected,
+        predictor: Callable[[list[Blend], Array, Scales], Array] = predict,
+        projector: Callable[[Chain, Affine, Array, Scales], Array] = projected,
     ) -> dict[str, Array]:
         """The model file's outputs for raw spectra. The compiler passes functions that fold the steps."""
-        x = self.window.apply(x)
+        x, scales, ratios = self.window.apply(x), Scales(), []
         outputs, (t2_limit, q_limit) = self.monitor.statistics(x), self.monitor.limits.tolist()
         if self.blends:
-            values = predictor(self.blends, x)
+            outputs["values"] = predictor(self.blends, x, scales)
+        if self.identification:
+            outputs |= self.identification.outputs(
+                x, lambda steps, onto, x: projector(steps, onto, x, scales)
+            )
+        if self.floors:
+            ratios.append(self.floors.ratios(scales))
+        if self.departure:
+            ratios.append(self.departure.ratios(x, outputs["values"]))
+        outputs = charged(outputs, ratios, q_limit)
+        if self.blends:
             half = self.intervals.half_widths(outputs["t2"] / t2_limit + outputs["q"] / q_limit)
-            outputs = {"values": values, "low": values - half, "high": values + half, **outputs}
-        return outputs | (self.identification.outputs(x, projector) if self.identification else {})
+            outputs |= {"low": outputs["values"] - half, "high": outputs["values"] + half}
+        return outputs
 
 
 def calibrate(given: Dataset, recipe: Recipe, progress: Progress | None = None) -> Calibration:
@@ -128,6 +146,14 @@ def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Cal
     monitor = recipe.monitor.fit(
         clean if kept else replace(clean, y=clean.strata().astype(float)), sound_splits
     )
+    chains = [m.steps for blend in blends for m in blend] + ([identification.steps] if identification else [])
+    floors, departure = Floors.of(chains, clean, sound_splits, recipe.monitor.confidence), None
+    if not all(member.linear for blend in blends for member in blend):
+        departures = _departures(data, splits, trials, kept)[sound]
+        errors = predicted[sound][:, kept] - clean.y
+        departure = Departure.of(blends, clean, departures, errors, recipe.monitor.confidence)
+    owed = sum(charges(guard.held_out).sum(axis=1) for guard in (floors, departure) if guard)
+    monitor = replace(monitor, held_out=monitor.held_out + np.outer(owed, [0, monitor.limits[1]]))
     # Screened references count here: nothing proves that they, and not the model, were wrong.
     residuals = (predicted - data.y)[sound][:, kept]
     intervals = Intervals.of(residuals, monitor.held_out @ (1 / monitor.limits), _samples(clean))
@@ -145,6 +171,8 @@ def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Cal
         window=window,
         blends=blends,
         monitor=monitor,
+        floors=floors,
+        departure=departure,
         intervals=intervals,
         exclusions=sorted(exclusions, key=lambda exclusion: exclusion.row),
         trusted=trusted,
@@ -153,6 +181,15 @@ def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Cal
         tried=[final.tried[target] for target in kept],
         identification=identification,
     )
+
+
+def _departures(data: Dataset, splits: list[Mask], trials: list[Outcome], targets: list[int]) -> Floats:
+    """[rows, targets]: each held-out prediction less that of a stand-in which has not seen the row either."""
+    departures = np.empty((len(data), len(targets)))
+    for held, trial in zip(splits, trials, strict=True):
+        line, _ = stand_in([trial.blends[j] for j in targets], without(data.take(~held), trial.exclusions)[0])
+        departures[held] = trial.predicted[:, targets] - line(data.x[held])
+    return departures
 
 
 def _samples(data: Dataset) -> list[int]:

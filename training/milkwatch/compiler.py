@@ -13,8 +13,8 @@ from milkwatch.arrays import Array
 from milkwatch.blend import Blend
 from milkwatch.calibration import Calibration
 from milkwatch.regressors import Regressor
-from milkwatch.steps import AffineStep
-from milkwatch.views import Chain
+from milkwatch.steps.base import Scales, applied
+from milkwatch.views import Chain, folded_into, split
 from milkwatch_edge.model import INPUT
 
 
@@ -24,42 +24,29 @@ def graph(calibration: Calibration) -> onnx.ModelProto:
     return ndx.build({INPUT: x}, outputs)
 
 
-def _split(steps: Chain) -> tuple[Chain, list[Affine]]:
-    """The trunk, which ends with the last step that is not affine, and the maps after it."""
-    tail: list[Affine] = []
-    while steps and isinstance(steps[-1], AffineStep):
-        tail.insert(0, steps[-1].affine_)
-        steps = steps[:-1]
-    return steps, tail
-
-
-def _folded_into(maps: list[Affine], projection: Affine) -> Affine:
-    return reduce(lambda later, earlier: earlier.then(later), reversed(maps), projection)
-
-
-def _after(trunk: Chain, reached: dict[Chain, Array]) -> Array:
+def _after(trunk: Chain, reached: dict[Chain, Array], scales: Scales | None) -> Array:
     """The spectra after a trunk. `reached` holds the trunks computed so far, the empty one at least."""
     if trunk not in reached:
-        before, maps = _split(trunk[:-1])
-        z = _after(before, reached)
-        reached[trunk] = trunk[-1].apply(reduce(Affine.then, maps)(z) if maps else z)
+        before, maps = split(trunk[:-1])
+        z = _after(before, reached, scales)
+        reached[trunk] = applied(trunk[-1], reduce(Affine.then, maps)(z) if maps else z, scales)
     return reached[trunk]
 
 
-def folded_projection(steps: Chain, projection: Affine, x: Array) -> Array:
-    trunk, maps = _split(steps)
-    return _folded_into(maps, projection)(_after(trunk, {(): x}))
+def folded_projection(steps: Chain, projection: Affine, x: Array, scales: Scales | None = None) -> Array:
+    trunk, maps = split(steps)
+    return folded_into(maps, projection)(_after(trunk, {(): x}, scales))
 
 
-def folded(blends: Sequence[Blend], x: Array) -> Array:
+def folded(blends: Sequence[Blend], x: Array, scales: Scales | None = None) -> Array:
     """The blends' predictions [N, targets]. Each trunk is computed once, and its linear members are one matrix."""
-    xp, after = x.__array_namespace__(), partial(_after, reached={(): x})
+    xp, after = x.__array_namespace__(), partial(_after, reached={(): x}, scales=scales)
     linear: dict[Chain, list[Affine]] = defaultdict(list)
     curved: list[tuple[Chain, Affine, Regressor, Affine]] = []
     for column, blend in zip(np.eye(len(blends)), blends, strict=True):
         for member in blend:
-            trunk, maps = _split(member.steps)
-            projection = _folded_into(maps, member.regressor.projection_)
+            trunk, maps = split(member.steps)
+            projection = folded_into(maps, member.regressor.projection_)
             placed = Affine.dense(member.weight * column[None])
             if member.regressor.linear:
                 linear[trunk].append(projection.then(placed))

@@ -1,6 +1,6 @@
 """The model file: the compiled graph with its card, proven against the Python pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -13,6 +13,7 @@ from milkwatch.calibration import Calibration
 from milkwatch.columns import key
 from milkwatch.compiler import graph
 from milkwatch.fingerprints import data_hash, fingerprints
+from milkwatch.guards import GUARDS
 from milkwatch.validation import errors
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.card import (
@@ -53,8 +54,7 @@ def model_file(calibration: Calibration, labels: Labels) -> bytes:
     with threadpool_limits(1):  # for the same bytes on any number of cores
         proto = graph(calibration)
         card = _card(calibration, labels, _probe(calibration.data.x, sound))
-    onnx.helper.set_model_props(proto, {METADATA_KEY: card.model_dump_json()})
-    content: bytes = proto.SerializeToString()
+    content = with_card(proto, card)
     try:
         model = Model(content)
         for rows in np.array_split(sound, len(sound) // 1000 + 1):
@@ -66,6 +66,18 @@ def model_file(calibration: Calibration, labels: Labels) -> bytes:
     return content
 
 
+def with_card(proto: onnx.ModelProto, card: Card) -> bytes:
+    onnx.helper.set_model_props(proto, {METADATA_KEY: card.model_dump_json()})
+    content: bytes = proto.SerializeToString()
+    return content
+
+
+def probe_of(x: Floats, outputs: Mapping[str, Floats]) -> Probe:
+    """The first of the spectra x, with those of its outputs that a load checks."""
+    expected = {name: tuple(rows[0].ravel()) for name, rows in outputs.items() if name != GUARDS}
+    return Probe(spectrum=tuple(x[0]), outputs=expected)
+
+
 def _probe(x: Floats, sound: Indices) -> Floats:
     """A training spectrum [1, channels] with a trace of noise, so that no output is mere rounding error."""
     noise = np.random.default_rng(0).standard_normal(x.shape[1])
@@ -74,14 +86,15 @@ def _probe(x: Floats, sound: Indices) -> Floats:
 
 
 def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
-    got, (t2, q) = model.run(x), calibration.monitor.limits
-    scales = {"t2": t2, "t2_bands": t2, "q": q, "q_bands": q, "probabilities": 1.0}
-    for name, expected in calibration.outputs(x).items():
-        scale = (
-            np.maximum(expected, 1)
-            if name == "novelty"
-            else scales.get(name, np.nanstd(calibration.trusted, axis=0))
-        )
+    got, wanted, (t2, q) = model.run(x), calibration.outputs(x), calibration.monitor.limits
+    spreads = np.nanstd(calibration.trusted, axis=0)
+    if calibration.departure:  # what it adds to Q has the predictions' rounding, over its own limits
+        gain = 1 + 2 * np.max(spreads / calibration.departure.limits)
+        q = np.where(wanted["q"] > q, gain * wanted["q"], q)
+    scales = {"t2": t2, "t2_bands": t2, "q": q, "q_bands": np.reshape(q, (-1, 1)), "probabilities": 1.0}
+    for name in got:
+        expected = wanted[name]
+        scale = np.maximum(expected, 1) if name == "novelty" else scales.get(name, spreads)
         worst = np.max(np.abs(got[name] - expected) / scale)
         if not worst <= AGREEMENT:
             raise InputError(f"`{name}` differs by {worst:.1e} of its scale, and {AGREEMENT:g} is allowed")
@@ -124,10 +137,7 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
         ),
         recipe=calibration.recipe.model_dump(mode="json", exclude_none=True),
         versions={library: version(library) for library in LIBRARIES},
-        probe=Probe(
-            spectrum=tuple(probe[0]),
-            outputs={name: tuple(values.ravel()) for name, values in calibration.outputs(probe).items()},
-        ),
+        probe=probe_of(probe, calibration.outputs(probe)),
     )
 
 

@@ -66,15 +66,24 @@ class Statistics:
         if self.roughness.size:
             bends = _bends(residuals)
             q_bands = q_bands + product(bends * bends, self.roughness[:, None] * membership[2:-2])
-        # The orthonormal map nearest to the rotations spreads T² over the channels.
-        left, _, right = np.linalg.svd(self.subspace.rotations, full_matrices=False)
-        spread = product(scores, (left @ right).T)
+        spreading, owners = self._spreading()
+        spread = product(scores, spreading)
         return {
             "t2": xp.sum(scores * scores, axis=1),
             "q": xp.sum(q_bands, axis=1),
             "q_bands": q_bands,
-            "t2_bands": product(spread * spread, membership),
+            "t2_bands": product(spread * spread, owners),
         }
+
+    def _spreading(self) -> tuple[Floats, Floats]:
+        """A map [k, m] of the scores to terms whose squares sum to T², and the band [m, bands] that owns each.
+
+        The orthonormal map nearest to the rotations spreads T² over the channels. A band's triangular factor of it
+        gives the same sum of squares in k terms, however many channels it has.
+        """
+        left, _, right = np.linalg.svd(self.subspace.rotations, full_matrices=False)
+        factors = [np.linalg.qr(left[band] @ right, mode="r") for band in self.bands]
+        return np.vstack(factors).T, np.repeat(np.eye(len(factors)), list(map(len, factors)), axis=0)
 
 
 def _bends(x: Array) -> Array:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from milkwatch.affine import Affine
 from milkwatch.dataset import Dataset, Mask
-from milkwatch.steps import Step
+from milkwatch.steps import AffineStep, Step
+from milkwatch.steps.base import Scales, applied
 from milkwatch_edge.axis import Floats
 
 Chain = tuple[Step, ...]
@@ -15,15 +17,29 @@ def describe(chain: Sequence[Step]) -> str:
     return " > ".join(map(str, chain)) or "raw"
 
 
-def through(chain: Sequence[Step], x: Floats) -> Floats:
+def through(chain: Sequence[Step], x: Floats, scales: Scales | None = None) -> Floats:
     for step in chain:
-        x = step.apply(x)
+        x = applied(step, x, scales)
     return x
 
 
-def projected(chain: Chain, projection: Affine, x: Floats) -> Floats:
-    scores: Floats = projection(through(chain, x))
+def projected(chain: Chain, projection: Affine, x: Floats, scales: Scales | None = None) -> Floats:
+    scores: Floats = projection(through(chain, x, scales))
     return scores
+
+
+def split(steps: Chain) -> tuple[Chain, list[Affine]]:
+    """The trunk, which ends with the last step that is not affine, and the maps after it."""
+    tail: list[Affine] = []
+    while steps and isinstance(steps[-1], AffineStep):
+        tail.insert(0, steps[-1].affine_)
+        steps = steps[:-1]
+    return steps, tail
+
+
+def folded_into(maps: list[Affine], projection: Affine) -> Affine:
+    """The maps and then the projection, as one. Starting from the narrow end keeps every product small."""
+    return reduce(lambda later, earlier: earlier.then(later), reversed(maps), projection)
 
 
 @dataclass(frozen=True, eq=False)

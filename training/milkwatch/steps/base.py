@@ -1,4 +1,4 @@
-"""The two kinds of preprocessing step. Both are scikit-learn transformers."""
+"""The kinds of preprocessing step. All are scikit-learn transformers."""
 
 from dataclasses import replace
 from typing import ClassVar, Self
@@ -65,6 +65,28 @@ class AffineStep(Step):
 
     def apply(self, x: Array) -> Array:
         return self.affine_(x)
+
+
+class Dividing(Step):
+    """A step that magnifies a spectrum by 1 over some scales of its own. The monitor watches how small they get."""
+
+    def scaled(self, x: Array) -> tuple[Array, Array]:
+        """The step's result, and the scales [N, k], none negative."""
+        raise NotImplementedError
+
+    def apply(self, x: Array) -> Array:
+        return self.scaled(x)[0]
+
+
+Scales = dict[Step, Array]
+
+
+def applied(step: Step, x: Array, scales: Scales | None) -> Array:
+    """The step's result. What it divided by is noted in `scales`."""
+    if scales is None or not isinstance(step, Dividing):
+        return step.apply(x)
+    result, scales[step] = step.scaled(x)
+    return result
 
 
 def divided(x: Array, size: Array) -> Array:

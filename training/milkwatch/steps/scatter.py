@@ -5,16 +5,16 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from milkwatch.arrays import Array, namespace, part, product
+from milkwatch.arrays import Array, namespace, part, product, row_means
 from milkwatch.dataset import Dataset
 from milkwatch.part import Natural, parameters
-from milkwatch.steps.base import Step, divided
+from milkwatch.steps.base import Dividing, divided
 from milkwatch.steps.filters import neighbours, polynomials, segments
 from milkwatch_edge.axis import Floats
 
 
 @parameters
-class Absorbance(Step):
+class Absorbance(Dividing):
     """-log10 of transmittance or reflectance.
 
     A value under a tenth of its channel's least positive training value is raised to that, so zero stays finite.
@@ -26,26 +26,28 @@ class Absorbance(Step):
         least = np.min(data.x, axis=0, where=data.x > 0, initial=np.inf)
         self.floor_ = np.where(np.isfinite(least), least, 1.0) / 10
 
-    def apply(self, x: Array) -> Array:
+    def scaled(self, x: Array) -> tuple[Array, Array]:
         xp = namespace(x)
-        return xp.log(xp.maximum(x, xp.asarray(self.floor_))) * (-1 / float(np.log(10)))
+        light = xp.maximum(x, xp.asarray(self.floor_))
+        return xp.log(light) * (-1 / float(np.log(10))), light  # a logarithm's slope is 1 over its argument
 
 
 @parameters
-class SNV(Step):
+class SNV(Dividing):
     """Standard normal variate: each spectrum to mean 0 and SD 1 (Barnes, Dhanoa and Lister, 1989)."""
 
     name = "snv"
     stateless = True
 
-    def apply(self, x: Array) -> Array:
+    def scaled(self, x: Array) -> tuple[Array, Array]:
         xp = namespace(x)
-        centred = x - xp.mean(x, axis=1, keepdims=True)
-        return divided(centred, xp.sqrt(xp.mean(centred * centred, axis=1, keepdims=True)))
+        centred = x - row_means(x)
+        sd = xp.sqrt(row_means(centred * centred))
+        return divided(centred, sd), sd
 
 
 @parameters
-class LSNV(Step):
+class LSNV(Dividing):
     """Localised SNV (Bi and others, 2016): SNV on each segment of at most `window` points, within runs."""
 
     name = "lsnv"
@@ -59,18 +61,19 @@ class LSNV(Step):
         self.channels_, self.shares_ = (starts + slots * used).ravel(), used / sizes
         self.used_ = np.flatnonzero(used)
 
-    def apply(self, x: Array) -> Array:
+    def scaled(self, x: Array) -> tuple[Array, Array]:
         xp = namespace(x)
         shares = xp.asarray(self.shares_)
         local = xp.reshape(xp.take(x, xp.asarray(self.channels_), axis=1), (-1, *self.shares_.shape))
         local = local - part(local, 0, 1, 2)  # so that a flat segment is exactly 0
         local = local - xp.sum(local * shares, axis=2, keepdims=True)
-        local = divided(local, xp.sqrt(xp.sum(local * local * shares, axis=2, keepdims=True)))
-        return xp.take(xp.reshape(local, (-1, self.shares_.size)), xp.asarray(self.used_), axis=1)
+        sds = xp.sqrt(xp.sum(local * local * shares, axis=2, keepdims=True))
+        local = xp.reshape(divided(local, sds), (-1, self.shares_.size))
+        return xp.take(local, xp.asarray(self.used_), axis=1), xp.reshape(sds, (-1, len(self.shares_)))
 
 
 @parameters
-class RNV(Step):
+class RNV(Dividing):
     """Robust normal variate (Guo, Wu and Massart, 1999).
 
     Each spectrum less its `percentile`, over the SD of its values up to there. If those do not vary, it becomes 0.
@@ -80,7 +83,7 @@ class RNV(Step):
     stateless = True
     percentile: Annotated[float, Field(gt=0, le=100)] = 25.0
 
-    def apply(self, x: Array) -> Array:
+    def scaled(self, x: Array) -> tuple[Array, Array]:
         xp, last = namespace(x), self.n_features_in_ - 1
         position = last * self.percentile / 100
         ordered, below = xp.sort(x, axis=1), int(position)
@@ -89,11 +92,12 @@ class RNV(Step):
         count = xp.sum(counted, axis=1, keepdims=True)
         centred = (lowered - xp.sum(lowered * counted, axis=1, keepdims=True) / count) * counted
         variance = xp.sum(centred * centred, axis=1, keepdims=True) / count
-        return (lowered - (high - low) * (position - below)) * divided(xp.sqrt(variance), variance)
+        sd = xp.sqrt(variance)
+        return (lowered - (high - low) * (position - below)) * divided(sd, variance), sd
 
 
 @parameters
-class Normalise(Step):
+class Normalise(Dividing):
     """Divide each spectrum by its `norm`. `area` is the trapezoid integral of its absolute value, within runs."""
 
     name = "normalise"
@@ -106,26 +110,29 @@ class Normalise(Step):
             halves = np.abs(np.diff(data.axis))[first] / 2
             self.widths_[:, 0] = np.bincount(np.r_[first, first + 1], np.r_[halves, halves], len(data.axis))
 
-    def apply(self, x: Array) -> Array:
+    def scaled(self, x: Array) -> tuple[Array, Array]:
         xp = namespace(x)
         if self.norm == "l2":
-            return divided(x, xp.sqrt(xp.sum(x * x, axis=1, keepdims=True)))
-        if self.norm == "max":
-            return divided(x, xp.max(xp.abs(x), axis=1, keepdims=True))
-        return divided(x, product(xp.abs(x), self.widths_))
+            size = xp.sqrt(xp.sum(x * x, axis=1, keepdims=True))
+        elif self.norm == "max":
+            size = xp.max(xp.abs(x), axis=1, keepdims=True)
+        else:
+            size = product(xp.abs(x), self.widths_)
+        return divided(x, size), size
 
 
-class Multiplicative(Step):
+class Multiplicative(Dividing):
     """Fits a spectrum as a trend plus a multiple of a reference, subtracts the trend and divides by the multiple."""
 
     def model(self, reference: Floats, trends: Floats) -> None:
         self.fit_ = np.linalg.pinv(np.column_stack([reference, trends])).T.astype(float)
         self.trends_ = np.vstack([np.zeros(len(trends)), trends.T])
 
-    def apply(self, x: Array) -> Array:
+    def scaled(self, x: Array) -> tuple[Array, Array]:
         terms = product(x, self.fit_)
         multiple = part(terms, 0, 1)
-        return (x - product(terms, self.trends_)) * divided(multiple, multiple * multiple)
+        corrected = (x - product(terms, self.trends_)) * divided(multiple, multiple * multiple)
+        return corrected, namespace(x).abs(multiple)
 
 
 @parameters

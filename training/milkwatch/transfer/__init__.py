@@ -10,6 +10,7 @@ from milkwatch.affine import Affine
 from milkwatch.spectra import Spectra
 from milkwatch.transfer.fitting import fit
 from milkwatch.transfer.pairs import paired
+from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.wrapping import model_file
 from milkwatch_edge.axis import AxisError, Floats, alignment
 from milkwatch_edge.errors import InputError
@@ -20,13 +21,13 @@ __all__ = ["transfer"]
 
 def transfer(content: bytes, primary: Spectra, secondary: Spectra, *, name: str) -> bytes:
     """From a model file for the primary instrument, one that takes the secondary's raw spectra."""
-    parent, pairs = Model(content), paired(primary, secondary)
+    parent, pairs = Parent(content), paired(primary, secondary)
     with threadpool_limits(1):  # for the same bytes on any number of cores
         scans = replace(pairs.primary, x=_onto(parent, primary)(pairs.primary.x))
         _check_primary(parent, scans.x, _source(primary))
         fitted = fit(parent, replace(pairs, primary=scans), _onto(parent, secondary))
         secondary = replace(secondary, unit=secondary.unit or parent.card.axis.unit)
-        return model_file(content, parent, fitted, secondary, name)
+        return model_file(parent, fitted, secondary, name)
 
 
 def _source(spectra: Spectra) -> str:

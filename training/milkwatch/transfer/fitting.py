@@ -9,9 +9,11 @@ from scipy.special import ndtri, stdtrit
 from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace
 from milkwatch.dataset import Mask
+from milkwatch.guards import GUARDS, charged
 from milkwatch.intervals import COVERAGE, Intervals
 from milkwatch.monitor import limit
 from milkwatch.transfer.pairs import Pairs
+from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.standardisation import Filters, Setting, Standardiser, settings
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
@@ -32,6 +34,7 @@ class Transfer:
     regression. `watching` never does, and feeds the monitor and every other output.
 
     `limits` is [T², Q]. The half-width joins the parent's times `shrink` with the transfer's own `intervals`.
+    The parent's guards judge the predicting map too, with limits that are `leeway` [guards] times as wide.
     `before` and `after` [scans, predictions] are the secondary's predictions less the primary's, the latter held out.
     """
 
@@ -41,6 +44,7 @@ class Transfer:
     chosen: list[Setting]
     watched: Setting
     limits: Floats
+    leeway: Floats
     shrink: Floats
     intervals: Intervals
     before: Floats
@@ -50,15 +54,17 @@ class Transfer:
         """The new file's outputs. `parent` gives the old one's for each of two sets of spectra."""
         xp, (predicted, watched) = namespace(x), parent(self.predicting(x), self.watching(x))
         outputs = {name: (predicted if name in PREDICTIONS else watched)[name] for name in watched}
+        if self.leeway.size:
+            outputs = charged(outputs, [predicted[GUARDS] / xp.asarray(self.leeway)], float(self.limits[1]))
         if self.shrink.size:
             inherited = (watched["high"] - watched["low"]) * xp.asarray(self.shrink / 2)
-            added = self.intervals.half_widths(_distance(watched, self.limits))
+            added = self.intervals.half_widths(_distance(outputs, self.limits))
             half = xp.sqrt(inherited * inherited + added * added)
             outputs |= {"low": outputs["values"] - half, "high": outputs["values"] + half}
         return outputs
 
 
-def fit(model: Model, pairs: Pairs, onto: Affine) -> Transfer:
+def fit(model: Parent, pairs: Pairs, onto: Affine) -> Transfer:
     """The primary's scans are on the model's axis, and `onto` puts the secondary's there."""
     filters = Filters(model.axis)
     pairs = _screened(model, filters, pairs, onto)
@@ -85,6 +91,7 @@ def fit(model: Model, pairs: Pairs, onto: Affine) -> Transfer:
         chosen=chosen,
         watched=watched,
         limits=limits,
+        leeway=_leeway(model, trial.held_out(chosen, lambda x, _: x).mean(axis=0), len(wanted)),
         shrink=_shrink(model, reference, seen) if count else np.empty(0),
         intervals=_intervals(after[:, :count], _distance(seen, limits), len(wanted)),
         before=_predictions(model.run(trial.x)) - wanted[samples],
@@ -208,6 +215,12 @@ def _limits(model: Model, reference: Outputs, seen: Outputs, samples: int) -> Fl
         0, limit(seen["q"], samples, old.confidence) - limit(reference["q"], samples, old.confidence)
     )
     return np.array([t2, q])
+
+
+def _leeway(model: Parent, mapped: Floats, samples: int) -> Floats:
+    """From held-out scans [scans, p] as the predicting map leaves them. No guard gets stricter."""
+    ratios = model.everything(mapped).get(GUARDS, mapped[:, :0])
+    return np.sqrt([max(1, limit(column**2, samples, model.card.limits.confidence)) for column in ratios.T])
 
 
 def _shrink(model: Model, reference: Outputs, seen: Outputs) -> Floats:

@@ -8,28 +8,24 @@ import onnx
 import spox
 
 from milkwatch.arrays import Array, operators
-from milkwatch.export import AGREEMENT
+from milkwatch.export import AGREEMENT, probe_of, with_card
 from milkwatch.fingerprints import fingerprints
 from milkwatch.spectra import Spectra
 from milkwatch.transfer.fitting import Outputs, Transfer
+from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.record import describe, rms
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import METADATA_KEY, Axis, Card, Errors, Probe
+from milkwatch_edge.card import Axis, Card, Errors, Probe
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import INPUT, Model
 
 
-def model_file(content: bytes, parent: Model, transfer: Transfer, secondary: Spectra, name: str) -> bytes:
-    """`content` is the parent's file. Raises InputError unless onnxruntime reproduces Python on the pairs."""
+def model_file(parent: Parent, transfer: Transfer, secondary: Spectra, name: str) -> bytes:
+    """Raises InputError unless onnxruntime reproduces Python on the pairs."""
     x = transfer.pairs.secondary.x
-    expected = transfer.outputs(x, lambda *both: [parent.run(each) for each in both])
-    probe = Probe(
-        spectrum=tuple(x[0]), outputs={output: tuple(rows[0].ravel()) for output, rows in expected.items()}
-    )
-    proto = _graph(onnx.load_from_string(content), transfer, x.shape[1])
-    card = _card(parent, transfer, secondary, name, probe)
-    onnx.helper.set_model_props(proto, {METADATA_KEY: card.model_dump_json()})
-    written: bytes = proto.SerializeToString()
+    expected = transfer.outputs(x, lambda *both: [parent.everything(each) for each in both])
+    proto = _graph(onnx.load_from_string(parent.content), transfer, x.shape[1])
+    written = with_card(proto, _card(parent, transfer, secondary, name, probe_of(x, expected)))
     try:
         for output, got in Model(written).run(x).items():
             margin = AGREEMENT * np.abs(expected[output]).max(axis=0)
