@@ -104,6 +104,15 @@ def test_a_workbook_reads_as_its_one_sheet_of_spectra(tmp_path):
     assert len(read_spectra(path, Input(sheet="scans"))) == 2
 
 
+def test_a_workbook_may_mix_numbers_with_text_that_has_decimal_commas(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["sample", "fat", 400, 402, 404], ["1,5", 3.95, "0,5377", 0.25, "-0,125"]):
+        book.active.append(row)
+    book.save(path := tmp_path / "milk.xlsx")
+    spectra = read_spectra(path)
+    assert (spectra.values.tolist(), spectra.columns["sample"]) == ([[0.5377, 0.25, -0.125]], ["1,5"])
+
+
 @pytest.mark.parametrize(
     ("strays", "reach"),
     [

@@ -188,6 +188,14 @@ def test_an_accent_late_in_a_large_file_is_kept(read, encoding):
     assert read(text.encode(encoding)).columns["sample"][-1] == "Müller"
 
 
+@pytest.mark.parametrize("name", ["V0", "Müller", "19 ℃", "№ 63", "78 µm", "Молоко"])
+@pytest.mark.parametrize("code_page", [None, "cp1250"])
+def test_utf_8_is_never_taken_for_a_code_page(read, name, code_page):
+    header = ",".join(map(str, range(400, 460, 2)))
+    spectra = read(f"sample,{header}\n{name},\u22120.19751{',0.53772' * 29}\n", encoding=code_page)
+    assert (spectra.columns["sample"], spectra.values[0, 0]) == ([name], -0.19751)
+
+
 @pytest.mark.parametrize(
     ("content", "option", "settled"),
     [

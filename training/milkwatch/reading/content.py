@@ -41,9 +41,9 @@ def as_text(content: bytes, path: Path, code_page: str | None) -> TextIO:
     from charset_normalizer import from_bytes
 
     choices = [*ENCODINGS[:-1], code_page] if code_page else ENCODINGS
-    match = from_bytes(
-        _excerpt(content), cp_isolation=choices, threshold=10, preemptive_behaviour=False
-    ).best()
+    matches = from_bytes(_excerpt(content), cp_isolation=choices, threshold=10, preemptive_behaviour=False)
+    # Valid UTF-8 is no accident, though the detector may find a code page's reading of it tidier.
+    match = next((m for m in matches if m.encoding == "utf_8" and "\0" not in str(m)), matches.best())
     if match is None or "\0" in str(match):
         raise InputError(f"{path}: {UNKNOWN_FORMAT}. If it is text, name its code page with --encoding")
     if len(content) > BLOCK and path.is_file() and path.stat().st_size == len(content):

@@ -52,11 +52,15 @@ def marks_shown(cells: Iterable[str]) -> Counter[str]:
 
 @dataclass(frozen=True)
 class Decimals:
-    """A file's decimal `mark`. Unless `sure`, it is a guess; if `told`, the other mark groups thousands."""
+    """A file's decimal `mark`. Unless `sure`, it is a guess; if `told`, the other mark groups thousands.
+
+    A workbook is `mixed`: its numbers come with a point, and those stored as text with their writer's mark.
+    """
 
     mark: str
     sure: bool = True
     told: bool = False
+    mixed: bool = False
 
     @classmethod
     def of(cls, cells: Sequence[str], separator: str | None, option: str | None) -> "Decimals":
@@ -74,7 +78,7 @@ class Decimals:
             mark = ","
         else:
             return cls(".", sure=separator != ";")
-        return cls(mark, told=mark == given)
+        return cls(mark, told=mark == given, mixed=separator is None)
 
     def plain(self, cell: str, place: str) -> str | None:
         """The cell as Python writes numbers, or None if it is no number with this file's mark."""
@@ -85,7 +89,7 @@ class Decimals:
                 f"{place}: {cell.strip()!r} could be {small:g} or {large:g}; "
                 "name the decimal mark with --decimal point or --decimal comma"
             )
-        return found.get(self.mark)
+        return found.get(self.mark) or (found.get(OTHER[self.mark]) if self.mixed else None)
 
     def values(self, cells: Sequence[str], place: str) -> Floats:
         """The cells as numbers, with NaN for any that is none."""
