@@ -70,6 +70,7 @@ class Consumer:
     def __init__(self, port: int) -> None:
         self._collector = Collector(port, ("milkwatch/line1/result",))
         self._answers: list[Answer] = []
+        self._highest = -1
         self._deliveries: set[tuple[int, str]] = set()
 
     def answers(self) -> list[Answer]:
@@ -84,7 +85,12 @@ class Consumer:
                 assert result["values"], f"a sound spectrum got no values: {result}"
                 received = datetime.fromisoformat(result["received"]).timestamp()
                 self._answers.append(Answer(int(result["id"]), result["uid"], received))
+                self._highest = max(self._highest, self._answers[-1].number)
         return self._answers
+
+    def has_reached(self, number: int) -> bool:
+        """Whether that reading or a later one is answered."""
+        return bool(self.answers()) and self._highest >= number
 
     def close(self) -> None:
         self._collector.close()

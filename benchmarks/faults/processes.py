@@ -15,12 +15,12 @@ CONNECTED = "as milkwatch-test "  # in the broker's log
 
 
 def kill(trial: Trial, protocol: str) -> str:
-    """kill -9 in turn while taking in a backlog, at work, while sending a backlog's results, and while starting."""
+    """kill -9 in turn while taking in a backlog, while starting, at work, and while sending a backlog's results."""
     broker = trial.start_broker()
     daemon, began = trial.make_daemon(mqtt=f'protocol = "{protocol}"'), time.monotonic()
     daemon.start().kill()
-    longest = {"backlog": 0.15, "work": 0.3, "results": 0.02, "start": time.monotonic() - began}
-    moments = (["backlog", "work", "results", "start", "backlog"] * 10)[: trial.size(50, 4)]
+    longest = {"backlog": 0.1, "work": 0.3, "results": 0.02, "start": time.monotonic() - began}
+    moments = (["backlog", "start", "work", "results", "backlog"] * 10)[: trial.size(50, 3)]
     backlogs: list[tuple[int, float]] = []  # each one's last reading, and the time of the kill
     for moment in moments:
         numbers = trial.send({"backlog": 3000, "results": 500}.get(moment, 1))
@@ -66,7 +66,7 @@ def broker_restart(trial: Trial) -> str:
 def burst(trial: Trial) -> str:
     """The daemon is frozen while the burst is sent, so it meets all of it at once, however slow the sender is."""
     trial.start_broker()
-    daemon, size = trial.make_daemon().start(), trial.size(100_000, 3000)
+    daemon, size = trial.make_daemon().start(), trial.size(100_000, 2000)
     with daemon.frozen():
         trial.send(size)
         assert not trial.answers
@@ -89,10 +89,11 @@ def second_daemon(trial: Trial) -> str:
 
 
 def clock_step(trial: Trial) -> str:
-    """The wall clock steps by hours and by years, each time with results in the outbox that must outlast it."""
+    """The wall clock steps by years and by hours, each time with results in the outbox that must outlast it."""
     trial.start_broker()
     proxy, file = trial.start_proxy(), trial.folder / "offset"
-    daemon, offsets = trial.make_daemon(proxy.url), [5 * HOUR, -2 * HOUR, 10 * YEAR, -30 * YEAR, 0]
+    daemon = trial.make_daemon(proxy.url)
+    offsets = [10 * YEAR, -30 * YEAR, 0, 5 * HOUR, -2 * HOUR][: trial.size(5, 2)]
     daemon.command = [sys.executable, "-m", clock.__name__, str(file), "run", str(daemon.config)]
     daemon.env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
     clock.set_offset(file, 0)

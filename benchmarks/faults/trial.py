@@ -94,12 +94,13 @@ class Trial:
 
     def wait_for_answer(self, number: int) -> None:
         """Until that reading or a later one is answered. Raises TimeoutError once the daemon makes no more headway."""
-        assessed = None
-        while not (count := len(self.answers)) or self.answers[-1].number < number:
+        before = None
+        while True:
             try:
-                self._wait_for_more(count)
+                wait_until(lambda: self._consumer.has_reached(number), f"the result of reading {number}")
+                return
             except TimeoutError:  # results may wait until a deep backlog has been taken in
-                if assessed == (assessed := self.daemon.metric("milkwatch_readings_total")):
+                if before == (before := (len(self.answers), self.daemon.metric("milkwatch_readings_total"))):
                     raise
 
     def catch_up(self) -> None:
@@ -113,9 +114,6 @@ class Trial:
             self.daemon.wait_for_metric("milkwatch_outbox_messages", 0)
             self.wait_for_answer(*self.send(1))  # it follows whatever the outbox still held
         return tally(self._instrument.acknowledged, self.answers)
-
-    def _wait_for_more(self, count: int) -> None:
-        wait_until(lambda: len(self.answers) > count, "another result")
 
 
 Scenario = Callable[[Trial], str]
