@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import HealthCheck, event, example, given, settings
 from hypothesis import strategies as st
 
 from milkwatch_edge.card import METADATA_KEY
@@ -140,11 +140,14 @@ def reference(label):
 
 
 def test_any_json_spectrum_gets_a_sound_result(tmp_path):
+    met = set()
+
     @fuzz
     @given(damaged(SPECTRUM) | damaged({"values": GOOD, "axis": AXIS}) | damaged(GOOD) | st.binary())
+    @example(as_json(SPECTRUM))
     @no_hang()
     def send(payload):
-        event(quality := sound(bench.send(payload))["quality"])
+        met.add(quality := sound(bench.send(payload))["quality"])
         if quality != "bad":
             document = json.loads(payload)
             values = document["values"] if isinstance(document, dict) else document
@@ -152,23 +155,30 @@ def test_any_json_spectrum_gets_a_sound_result(tmp_path):
 
     with line_in(tmp_path) as bench:
         send()
+    assert met == {"good", "uncertain", "bad"}
 
 
 def test_any_float32_spectrum_gets_a_sound_result(tmp_path):
+    met = set()
+
     @fuzz
     @given(spliced(packed(GOOD)) | st.builds(one_changed, st.integers(0, len(GOOD) - 1), st.floats(width=32)))
+    @example(packed(GOOD))
     @no_hang()
     def send(payload):
-        event(quality := sound(bench.send(payload))["quality"])
+        met.add(quality := sound(bench.send(payload))["quality"])
         assert quality == "bad" or np.isfinite(np.frombuffer(payload, "<f4")).all()
 
     with line_in(
         tmp_path, topics={"spectrum": "unused", "spectrum_f32": "milkwatch/line1/spectrum"}
     ) as bench:
         send()
+    assert met == {"good", "uncertain", "bad"}
 
 
 def test_any_state_is_either_taken_or_doubted(tmp_path):
+    met = set()
+
     @fuzz
     @given(damaged({"mode": "cleaning", "product": "plain"}).filter(bool))
     @no_hang()
@@ -177,21 +187,22 @@ def test_any_state_is_either_taken_or_doubted(tmp_path):
         before = bench.line.unreadable_states
         bench.state(payload)
         unreadable = bench.line.unreadable_states > before
-        event("unreadable" if unreadable else "taken")
+        met.add(unreadable)
         assert ("state" in sound(bench.send(GOOD))["reasons"]) == unreadable
 
     with line_in(tmp_path) as bench:
         send()
+    assert met == {True, False}
 
 
 def test_no_lab_result_moves_a_value_by_more_than_the_correction_allowed(tmp_path):
-    labels = "abcdefgh"
+    labels, met = "abcdefgh", set()
 
     @fuzz
     @given(st.one_of([damaged(reference(label)) for label in labels]).filter(bool))
     @no_hang()
     def send(payload):
-        event(bench.lab(payload))
+        met.add(bench.lab(payload))
         bench.store.commit()
         after = sound(bench.send(GOOD))["values"]
         assert after == {"fat": before["fat"], "protein": pytest.approx(before["protein"], abs=0.301)}
@@ -201,6 +212,7 @@ def test_no_lab_result_moves_a_value_by_more_than_the_correction_allowed(tmp_pat
             bench.send(SPECTRUM | {"id": label, "values": [GOOD[0] + 1e-9 * number, *GOOD[1:]]})
         before = bench.send(GOOD)["values"]
         send()
+    assert met >= {"matched", "unmatched", "malformed"}
 
 
 def with_card(text):
