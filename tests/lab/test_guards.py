@@ -99,6 +99,16 @@ def test_a_magnified_training_row_is_beyond_the_limit_when_held_out_as_it_is_in_
     assert np.flatnonzero(calibration.monitor.held_out[:, 1] > 10 * limit).tolist() == [100]
 
 
+def test_a_model_transferred_twice_keeps_its_guards():
+    names = [str(row) for row in range(15)]
+    content, x = model_file(fitted(*scattered(100), ["snv"]), Labels("snv")), scattered(15, 3)[0]
+    for gain in (1, 2):
+        primary = Spectra(AXIS, gain * x, names, {"sample": names})
+        content = transfer(content, primary, replace(primary, values=2 * primary.values), name="next")
+    assert not good(Model(content), 4 * scattered(50, 1, odd=True)[0]).any()
+    assert good(Model(content), 4 * scattered(500, 2)[0]).mean() > 0.97
+
+
 def test_a_linear_model_has_no_guard():
     calibration = fitted(*mixed(40), ["savgol", "autoscale"])
     assert (calibration.floors, calibration.departure) == (None, None)

@@ -100,6 +100,10 @@ class Dataset:
         members = [self.classes.numbers == k for k in range(len(self.classes.labels))] if self.classes else []
         return np.column_stack([~np.isnan(self.y), *members])
 
+    def sample_counts(self) -> list[int]:
+        """How many samples have a reference, for each target."""
+        return [len(np.unique(self.samples[~np.isnan(y)])) for y in self.y.T]
+
     def shares(self) -> Floats:
         """Each row's weight [n], such that a sample counts once however often it was scanned."""
         return 1 / np.bincount(self.samples)[self.samples]

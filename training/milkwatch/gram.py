@@ -9,9 +9,8 @@ from scipy.linalg import eigh
 from milkwatch_edge.axis import Floats
 
 RANK = 1e-14  # eigenvalues under this share of the largest are rounding
-PENALTIES = 10.0 ** np.arange(
-    -11, 2.01, 0.25
-)  # ridge penalties, as shares of the spectra's total sum of squares
+# Ridge penalties, as shares of the spectra's total sum of squares.
+PENALTIES = 10.0 ** np.arange(-11, 2.01, 0.25)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +64,12 @@ class Principal:
         """scores.T @ y for y [n, k], without forming the scores."""
         values, vectors = self._eigen
         return vectors.T @ y if self._wide else (vectors / np.sqrt(values)).T @ (self.centred.T @ y)
+
+
+def nearest_orthonormal(matrix: Floats) -> Floats:
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    nearest: Floats = left @ right
+    return nearest
 
 
 class RidgePath:

@@ -15,7 +15,7 @@ from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace, product
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.folds import folds
-from milkwatch.gram import Principal
+from milkwatch.gram import Principal, nearest_orthonormal
 from milkwatch.regressors.linear import pls
 from milkwatch.section import Section
 from milkwatch_edge.axis import Floats, runs
@@ -24,9 +24,8 @@ BANDS = 16
 FITTED_ROWS = 1000
 MOST_COMPONENTS = 8
 WORTH = 0.85  # a component must bring the held-out residual down to this share
-TRIMMED = (
-    0.05  # the most rows that are kept from shaping the subspace, so that a few extremes cannot stretch it
-)
+# The most rows that are kept from shaping the subspace, so that a few extremes cannot stretch it.
+TRIMMED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +80,8 @@ class Statistics:
         The orthonormal map nearest to the rotations spreads T² over the channels. A band's triangular factor of it
         gives the same sum of squares in k terms, however many channels it has.
         """
-        left, _, right = np.linalg.svd(self.subspace.rotations, full_matrices=False)
-        factors = [np.linalg.qr(left[band] @ right, mode="r") for band in self.bands]
+        channels = nearest_orthonormal(self.subspace.rotations)
+        factors = [np.linalg.qr(channels[band], mode="r") for band in self.bands]
         return np.vstack(factors).T, np.repeat(np.eye(len(factors)), list(map(len, factors)), axis=0)
 
 

@@ -51,10 +51,9 @@ class LeaveOut(Section):
     most: Count = 500
 
     def splits(self, data: Dataset) -> list[Mask]:
-        unit = {"group": units(data), "sample": codes(data.samples), "replicate": np.arange(len(data))}[
-            self.by
-        ]
-        groups, rng = int(unit.max()) + 1, np.random.default_rng(data.seed)
+        labels = {"group": units(data), "sample": codes(data.samples), "replicate": np.arange(len(data))}
+        unit, rng = labels[self.by], np.random.default_rng(data.seed)
+        groups = int(unit.max()) + 1
         size = min(self.size, max(groups - 2, 1))
         if comb(groups, size) <= self.most:
             return [np.isin(unit, chosen) for chosen in combinations(range(groups), size)]

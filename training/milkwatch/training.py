@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from milkwatch import columns
-from milkwatch.calibration import FEWEST_SAMPLES, Calibration, calibrate
+from milkwatch.adequacy import FEWEST_SAMPLES
+from milkwatch.calibration import Calibration, calibrate
 from milkwatch.dataset import Dataset, Membership, codes
 from milkwatch.export import Labels, model_file
 from milkwatch.folds import joined

@@ -1,13 +1,16 @@
 """Errors on rows that neither the screening nor the search has seen."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from milkwatch.blend import Blend, predict, sharing_steps
 from milkwatch.dataset import Dataset, Mask
+from milkwatch.departure import stand_in
 from milkwatch.parallel import Progress, across_cores
 from milkwatch.recipe import Recipe
 from milkwatch.screening import Exclusion, without
@@ -25,6 +28,73 @@ class Outcome:
     tried: list[list[tuple[str, float]]]
     predicted: Floats
     constants: Floats  # [2, targets]: the mean and the median of the references it was given
+
+    def only(self, targets: list[int]) -> "Outcome":
+        blends, tried = [self.blends[j] for j in targets], [self.tried[j] for j in targets]
+        return Outcome(self.exclusions, blends, tried, self.predicted[:, targets], self.constants[:, targets])
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """The recipe's `final` outcome on all of `data`, and its `trials` without each of `splits`."""
+
+    data: Dataset
+    splits: list[Mask]
+    final: Outcome
+    trials: list[Outcome]
+
+    @classmethod
+    def of(cls, recipe: Recipe, data: Dataset, splits: list[Mask], progress: Progress | None) -> Self:
+        final, *trials = attempts(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
+        return cls(data, splits, final, trials)
+
+    def only(self, targets: list[int]) -> "Validation":
+        trials = [trial.only(targets) for trial in self.trials]
+        return Validation(self.data.only(targets), self.splits, self.final.only(targets), trials)
+
+    @cached_property
+    def _screened(self) -> tuple[Dataset, Mask]:
+        return without(self.data, self.final.exclusions)
+
+    @property
+    def clean(self) -> Dataset:
+        """What the final screening left."""
+        return self._screened[0]
+
+    @property
+    def sound(self) -> Mask:
+        """The rows that are in `clean`."""
+        return self._screened[1]
+
+    @property
+    def clean_splits(self) -> list[Mask]:
+        return [held[self.sound] for held in self.splits if held[self.sound].any()]
+
+    @property
+    def predicted(self) -> Floats:
+        """[rows, targets], each from the trial that never saw the row."""
+        return self._gathered(lambda _, trial: trial.predicted)
+
+    @property
+    def constants(self) -> Floats:
+        """[rows, 2, targets]: the mean and the median without each row's fold."""
+        return self._gathered(lambda _, trial: trial.constants, 2)
+
+    def departures(self) -> Floats:
+        """`predicted`, less the predictions of linear stand-ins that never saw the row either."""
+
+        def departure(held: Mask, trial: Outcome) -> Floats:
+            line, _ = stand_in(trial.blends, without(self.data.take(~held), trial.exclusions)[0])
+            differences: Floats = trial.predicted - line(self.data.x[held])
+            return differences
+
+        return self._gathered(departure)
+
+    def _gathered(self, measure: Callable[[Mask, Outcome], Floats], *shape: int) -> Floats:
+        rows = np.empty((len(self.data), *shape, len(self.data.targets)))
+        for held, trial in zip(self.splits, self.trials, strict=True):
+            rows[held] = measure(held, trial)
+        return rows
 
 
 def attempts(

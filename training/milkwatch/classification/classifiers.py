@@ -1,14 +1,12 @@
 """Classifiers. Each learns from one-hot references [n, classes], and exports like a regressor."""
 
 import json
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
-from sklearn.exceptions import ConvergenceWarning
 
 from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace, product
@@ -16,6 +14,7 @@ from milkwatch.dataset import Dataset
 from milkwatch.part import Count, Part, Positive, parameters
 from milkwatch.regressors.kernels import Kernels, gaussian
 from milkwatch.regressors.linear import pls
+from milkwatch.regressors.standard import Fraction, capped
 from milkwatch.regressors.trees import Shape, Trees, ruler
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
@@ -54,7 +53,7 @@ class Classifier(Part):
         if len(present) < 2:
             raise InputError("a fold holds only one class; give each class more samples")
         self.placing_ = np.eye(data.y.shape[1])[present]
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with capped():
             self.grow(data, labels)
 
     def head(self, scores: Array) -> Array:
@@ -196,7 +195,7 @@ class XGBoost(Woodland):
     trees: Count = 60
     depth: Depth = 3
     learning_rate: Positive = 0.2
-    features: Annotated[float, Field(gt=0, le=1)] = 0.2
+    features: Fraction = 0.2
 
     def plant(self, ticks: Floats, labels: Indices, seed: int) -> Trees:
         try:

@@ -96,13 +96,11 @@ class Classification(Exploration):
         learnable = np.concatenate([data.y[held] @ data.y[~held].any(axis=0) > 0 for held in splits])
         leaders = sorted(score.finished(), key=lambda trial: _calibrated(trial, truth, learnable)[0])
         score.give_up = self.give_up or RIVAL
-        for steps in list({describe(trial.steps): trial.steps for trial in leaders}.values())[
-            : self.finalists
-        ]:
+        chains = list({describe(trial.steps): trial.steps for trial in leaders}.values())
+        stepless = self.model_copy(update={"steps": (), "lengths": ()})
+        for steps in chains[: self.finalists]:
             for classifier in others:
-                self.model_copy(update={"steps": (), "lengths": ()}).explore(
-                    score, steps, classifier, data.seed
-                )
+                stepless.explore(score, steps, classifier, data.seed)
         trials = score.finished()
         losses, sharpnesses = zip(*(_calibrated(trial, truth, learnable) for trial in trials), strict=True)
         best = int(np.argmin(np.round(losses, 3)))  # among the perfect, the one with the least Brier score

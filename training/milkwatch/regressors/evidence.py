@@ -92,9 +92,8 @@ def posterior(z: Floats, y: Floats, shares: Floats, units: Indices, held: Mask) 
         if tall and rows.shape[1] > z.shape[1]:  # Woodbury's identity, for a unit of more rows than features
             residuals[rows] = (e + f @ np.linalg.solve(np.eye(z.shape[1]) - f.mT @ f, f.mT @ e))[..., 0]
         else:
-            residuals[rows] = np.linalg.solve(np.eye(rows.shape[1]) - f @ f.mT if tall else f @ f.mT, e)[
-                ..., 0
-            ]
+            spare = np.eye(rows.shape[1]) - f @ f.mT if tall else f @ f.mT
+            residuals[rows] = np.linalg.solve(spare, e)[..., 0]
     return coefficients[:-1], residuals / root[held]
 
 

@@ -1,6 +1,5 @@
 """Ways to explore a space of pipelines: all of them, or those that a model of the errors so far finds promising."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -10,6 +9,7 @@ from pydantic import Field
 from scipy.special import ndtr, ndtri
 
 from milkwatch.part import Count, Natural
+from milkwatch.regressors.standard import capped
 from milkwatch.search.scoring import Model, Scorer
 from milkwatch.search.specs import Draw
 from milkwatch.section import Section
@@ -123,11 +123,10 @@ def _pool(space: Space, size: int, rng: np.random.Generator) -> tuple[list[tuple
 
 def _process(points: Floats, values: Floats, last: Any, retune: bool) -> Any:
     """A fitted Gaussian process. Its length scale and noise are the last one's, unless they are tuned again."""
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
     kernel = last.kernel_ if last else kernels.RBF(2.0, (0.5, 20)) + kernels.WhiteKernel(0.1, (1e-3, 1))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with capped():
         return GaussianProcessRegressor(kernel, optimizer="fmin_l_bfgs_b" if retune else None).fit(
             points, values
         )

@@ -12,7 +12,7 @@ from scipy.linalg import eigh
 from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace, part, product, solved, taken
 from milkwatch.dataset import Dataset
-from milkwatch.gram import Principal
+from milkwatch.gram import Principal, nearest_orthonormal
 from milkwatch.part import Count, Positive, Share, parameters
 from milkwatch.steps.base import AffineStep, Step
 from milkwatch_edge.axis import Floats, Indices
@@ -30,13 +30,6 @@ def _oriented(directions: Floats) -> Floats:
         return np.zeros((len(directions), 1))
     signs: Floats = np.sign(np.take_along_axis(directions, np.abs(directions).argmax(axis=0)[None], axis=0))
     return directions * signs
-
-
-def _orthogonal(matrix: Floats) -> Floats:
-    """The nearest orthogonal matrix."""
-    left, _, right = np.linalg.svd(matrix)
-    nearest: Floats = left @ right
-    return nearest
 
 
 def _numbered(directions: Floats) -> Floats:
@@ -87,10 +80,14 @@ class ICA(Projection):
             return whitening
         whitening = _oriented(whitening)
         white = principal.centred @ whitening
-        rotation = _orthogonal(np.random.default_rng(data.seed).standard_normal((white.shape[1],) * 2))
+        rotation = nearest_orthonormal(
+            np.random.default_rng(data.seed).standard_normal((white.shape[1],) * 2)
+        )
         for _ in range(200):  # normal components never settle, and any rotation of them serves
             contrast, previous = np.tanh(white @ rotation), rotation
-            rotation = _orthogonal(white.T @ contrast - rotation * (1 - contrast * contrast).sum(axis=0))
+            rotation = nearest_orthonormal(
+                white.T @ contrast - rotation * (1 - contrast * contrast).sum(axis=0)
+            )
             if np.abs((rotation * previous).sum(axis=0)).min() > 1 - 1e-4:
                 break
         return whitening @ rotation

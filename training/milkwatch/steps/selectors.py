@@ -21,10 +21,8 @@ from milkwatch_edge.errors import InputError
 INTERVALS = 20
 MOST_COMBINATIONS = 30_000
 CHAINS = 8
-FAVOURED, OTHERS = (
-    0.3,
-    0.05,
-)  # a bin's chance to be in a first set: in the best quarter of the intervals, or not
+# A bin's chance to be in a first set: in the best quarter of the intervals, or not.
+FAVOURED, OTHERS = 0.3, 0.05
 
 Intervals = Annotated[int, Field(ge=1, le=200)]
 

@@ -1,6 +1,6 @@
 """Choosing the maps on held-out pairs, and setting the new instrument's limits and intervals from them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,24 +8,21 @@ from scipy.special import ndtri, stdtrit
 
 from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace
-from milkwatch.dataset import Mask
 from milkwatch.guards import GUARDS, charged
-from milkwatch.intervals import COVERAGE, Intervals
+from milkwatch.intervals import COVERAGE, Intervals, distance
 from milkwatch.monitor import limit
 from milkwatch.transfer.pairs import Pairs
 from milkwatch.transfer.parent import Parent
-from milkwatch.transfer.standardisation import Filters, Setting, Standardiser, settings
+from milkwatch.transfer.standardisation import Filters, Setting, settings
+from milkwatch.transfer.trial import PREDICTIONS, Outputs, Trial, predictions
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
 from milkwatch_edge.verdict import LARGEST
 
-PREDICTIONS = ("values", "probabilities")
 AVERAGED = 5  # the best settings, whose mean is steadier than the winner on so few samples
 ODD = 5  # a pair with this many times the usual misfit is not one sample measured soundly twice
 TAIL = (1 + COVERAGE) / 2
-
-Outputs = Mapping[str, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +55,7 @@ class Transfer:
             outputs = charged(outputs, [predicted[GUARDS] / xp.asarray(self.leeway)], float(self.limits[1]))
         if self.shrink.size:
             inherited = (watched["high"] - watched["low"]) * xp.asarray(self.shrink / 2)
-            added = self.intervals.half_widths(_distance(outputs, self.limits))
+            added = self.intervals.half_widths(distance(outputs, self.limits))
             half = xp.sqrt(inherited * inherited + added * added)
             outputs |= {"low": outputs["values"] - half, "high": outputs["values"] + half}
         return outputs
@@ -72,7 +69,7 @@ def fit(model: Parent, pairs: Pairs, onto: Affine) -> Transfer:
     candidates, samples = settings(model.axis.size), pairs.secondary.samples
     faithful = [setting for setting in candidates if not setting.smoothing]
     watched = faithful[int(np.argmin(np.log(trial.misfits(faithful)).mean(axis=1)))]
-    seen = model.run(trial.held_out([watched], lambda x, _: x)[0])
+    seen = model.run(trial.mapped([watched]))
 
     reference, wanted, errors = trial.reference, trial.wanted, trial.errors(candidates)
     losses = np.array([pairs.secondary.means(each**2) for each in errors])
@@ -91,61 +88,12 @@ def fit(model: Parent, pairs: Pairs, onto: Affine) -> Transfer:
         chosen=chosen,
         watched=watched,
         limits=limits,
-        leeway=_leeway(model, trial.held_out(chosen, lambda x, _: x).mean(axis=0), len(wanted)),
+        leeway=_leeway(model, trial.mapped(chosen), len(wanted)),
         shrink=_shrink(model, reference, seen) if count else np.empty(0),
-        intervals=_intervals(after[:, :count], _distance(seen, limits), len(wanted)),
-        before=_predictions(model.run(trial.x)) - wanted[samples],
+        intervals=_intervals(after[:, :count], distance(seen, limits), len(wanted)),
+        before=predictions(model.run(trial.x)) - wanted[samples],
         after=after,
     )
-
-
-class Trial:
-    """Settings tried on the secondary's single scans, as the line will send them, with their sample held out."""
-
-    def __init__(self, model: Model, filters: Filters, pairs: Pairs, onto: Affine) -> None:
-        self._model, self._filters, self._pairs = model, filters, pairs
-        self.x: Floats = onto(pairs.secondary.x)
-        self._primary, self._secondary = pairs.primary.means(pairs.primary.x), pairs.secondary.means(self.x)
-        self.reference = model.run(pairs.primary.x)
-        self.wanted = pairs.primary.means(_predictions(self.reference))
-
-    def standardiser(self, samples: Mask | slice = slice(None)) -> Standardiser:
-        return Standardiser(self._filters, self._primary[samples], self._secondary[samples])
-
-    def held_out(self, candidates: Sequence[Setting], measure: Callable[[Floats, int], Floats]) -> Floats:
-        """[candidates, scans, ...]: `measure` of each scan's mapped spectra [candidates, p] and its sample."""
-        samples = self._pairs.secondary.samples
-        measured = {row: measure(mapped, samples[row]) for row, mapped in self._mapped(candidates)}
-        return np.stack([measured[row] for row in range(len(samples))], axis=1)
-
-    def errors(self, candidates: Sequence[Setting]) -> Floats:
-        """[candidates, scans, predictions]: the predictions less the primary's, and huge where there is none."""
-        errors = self.held_out(
-            candidates, lambda x, sample: _predictions(self._model.run(x)) - self.wanted[sample]
-        )
-        return np.nan_to_num(errors, nan=LARGEST, posinf=LARGEST, neginf=LARGEST)
-
-    def misfits(self, candidates: Sequence[Setting]) -> Floats:
-        """[candidates, scans]: how far each is from the primary's spectrum, as the monitor measures distance.
-
-        The difference is added to the mean spectrum, so a map gains nothing by making spectra look ordinary.
-        """
-        limits, mean = self._model.card.limits, self._primary.mean(axis=0)
-
-        def misfit(mapped: Floats, sample: int) -> Floats:
-            outputs = self._model.run(
-                mean + np.outer([1, -1], mapped - self._primary[sample]).reshape(-1, mean.size)
-            )
-            both = _distance(outputs, np.array([limits.t2, limits.q])).reshape(2, -1)
-            return np.asarray(np.nan_to_num(both.mean(axis=0), nan=LARGEST))
-
-        return self.held_out(candidates, misfit)
-
-    def _mapped(self, candidates: Sequence[Setting]) -> Iterator[tuple[int, Floats]]:
-        for held in self._pairs.folds():
-            standardiser = self.standardiser(~held)
-            for row in np.flatnonzero(held[self._pairs.secondary.samples]).tolist():
-                yield row, standardiser.apply(candidates, self.x[row : row + 1])[:, 0]
 
 
 def _screened(model: Model, filters: Filters, pairs: Pairs, onto: Affine) -> Pairs:
@@ -171,15 +119,6 @@ def _screened(model: Model, filters: Filters, pairs: Pairs, onto: Affine) -> Pai
 
 def _own_errors(model: Model) -> Floats:
     return np.array([target.validation.rmse for target in model.card.targets])
-
-
-def _predictions(outputs: Outputs) -> Floats:
-    """[N, targets + classes]."""
-    return np.column_stack([outputs[name] for name in PREDICTIONS if name in outputs])
-
-
-def _distance(outputs: Outputs, limits: Floats) -> Array:
-    return outputs["t2"] / float(limits[0]) + outputs["q"] / float(limits[1])
 
 
 def _best(model: Model, losses: Floats) -> Indices:
@@ -231,7 +170,7 @@ def _shrink(model: Model, reference: Outputs, seen: Outputs) -> Floats:
     return shrink
 
 
-def _intervals(errors: Floats, distance: Floats, samples: int) -> Intervals:
+def _intervals(errors: Floats, distances: Floats, samples: int) -> Intervals:
     """Student's bound: a few pairs can give a spread, but neither a 95th percentile nor a rate of growth."""
-    spread = np.sqrt(np.mean(errors**2 / (1 + distance[:, None]), axis=0))
+    spread = np.sqrt(np.mean(errors**2 / (1 + distances[:, None]), axis=0))
     return Intervals(stdtrit(samples - 1, TAIL) * spread, np.ones(errors.shape[1]))

@@ -11,9 +11,10 @@ from milkwatch.arrays import Array, operators
 from milkwatch.export import AGREEMENT, probe_of, with_card
 from milkwatch.fingerprints import fingerprints
 from milkwatch.spectra import Spectra
-from milkwatch.transfer.fitting import Outputs, Transfer
+from milkwatch.transfer.fitting import Transfer
 from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.record import describe, rms
+from milkwatch.transfer.trial import Outputs
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.card import Axis, Card, Errors, Probe
 from milkwatch_edge.errors import InputError

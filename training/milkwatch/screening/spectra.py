@@ -1,0 +1,95 @@
+"""How unlike the others each spectrum is, judged without the references."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from milkwatch.dataset import Dataset, Mask
+from milkwatch.gram import Principal
+from milkwatch.screening.prediction import FEWEST, held_out, robust_sd
+from milkwatch_edge.axis import Floats
+
+FAR = 40  # times the median T² or Q
+GAIN = 1.3  # a spectrum is too weak or too strong only beyond this factor
+
+
+@dataclass(frozen=True, eq=False)
+class Oddness:
+    """For each row: T² and Q over their medians, whether its residual is as `rough` as noise, and its gain."""
+
+    t2: Floats
+    q: Floats
+    rough: Mask
+    gains: Floats
+
+    @classmethod
+    def of(cls, data: Dataset, threshold: float) -> "Oddness":
+        return cls(*_distances(data.x), _gains(data, threshold))
+
+    @property
+    def far(self) -> Mask:
+        far: Mask = (np.maximum(self.t2, self.q) > FAR) | (self.gains != 1)
+        return far
+
+    @property
+    def misshapen(self) -> Mask:
+        """A mixture of what the others contain is far in Q only as much as in T², however extreme it is."""
+        return self.q > FAR * np.maximum(self.t2, 1)
+
+    def reason(self, row: int) -> str:
+        if self.gains[row] != 1:
+            return f"its signal is {self.gains[row]:.2g} times that of other spectra of its shape"
+        return (
+            f"unlike the other spectra: T² is {self.t2[row]:.0f} and Q {self.q[row]:.0f} times their median"
+        )
+
+
+def _gains(data: Dataset, threshold: float) -> Floats:
+    """The factor [rows] by which a spectrum of ordinary shape is too weak or too strong, or else 1.
+
+    No reference contradicts such a spectrum, since the views that normalise cannot see its fault.
+    """
+    level = np.log(np.einsum("ij,ij->i", data.x, data.x)) / 2
+    offset = level - np.median(level)
+    trusted = np.abs(offset) <= max(2 * robust_sd(offset), np.log(GAIN) / 2)
+    if trusted.all() or len(np.unique(data.samples[trusted])) < FEWEST // 2:
+        return np.ones(len(data))
+    shapes = data.x[:, :: -(-len(data.axis) // 256)] / np.exp(level)[:, None]
+    fit = held_out(replace(data, x=shapes, y=level[:, None]), trusted)
+    excess, spread = level - fit.values, fit.spread
+    odd = np.abs(excess) > np.maximum(threshold * robust_sd(excess / spread) * spread, np.log(GAIN))
+    return np.where(odd & ~trusted & (np.maximum(*_distances(shapes)[:2]) < FAR / 4), np.exp(excess), 1)
+
+
+def _quietened(x: Floats) -> Floats:
+    """The spectra with noisy channels scaled down to the typical noise, so that they hide no fault elsewhere."""
+    if x.shape[1] < 16:
+        return x
+    bends = np.diff(x[:: len(x) // 300 + 1], 4, axis=1)
+    noise = np.pad(np.median(np.abs(bends - np.median(bends, axis=0)), axis=0), 2, mode="edge")
+    typical = 2 * np.median(noise)
+    quietened: Floats = x * (typical / np.maximum(noise, typical)) if typical else x
+    return quietened
+
+
+def _distances(x: Floats) -> tuple[Floats, Floats, Mask]:
+    """T² and Q over their medians, from a PCA of the most ordinary three quarters, which no fault can bend.
+
+    The mask marks residuals as rough as noise, whose second differences have six times its sum of squares.
+    """
+    x = _quietened(x)
+    centred = x - np.median(x[:: len(x) // 1000 + 1], axis=0)
+    steps = np.diff(centred, axis=1)
+    t2, q = np.einsum("ij,ij->i", centred, centred), np.einsum("ij,ij->i", steps, steps)
+    for _ in range(2):
+        distance = np.maximum(t2 / (np.median(t2) or 1), q / (np.median(q) or 1))
+        ordinary = np.flatnonzero(distance <= np.quantile(distance, 0.75))
+        principal = Principal(x[ordinary[:: len(ordinary) // 300 + 1]])
+        count = max(1, min(10, len(ordinary) // 6, len(principal.squares) // 2))
+        centred = x - principal.mean
+        scores, total = centred @ principal.loadings(count), np.einsum("ij,ij->i", centred, centred)
+        t2 = (scores**2 / principal.squares[:count]).sum(axis=1)
+        q = np.maximum(total - (scores**2).sum(axis=1), 1e-10 * np.median(total))
+    bends = np.diff(centred - scores @ principal.loadings(count).T, 2, axis=1)
+    rough = (np.einsum("ij,ij->i", bends, bends) > 4 * q) & (x.shape[1] >= 16)
+    return t2 / (np.median(t2) or 1), q / (np.median(q) or 1), rough
