@@ -1,21 +1,32 @@
-"""The manual's links lead somewhere, and its examples work."""
+"""The manual's links lead somewhere, and its examples are accepted by the code that would read them."""
 
+import json
 import re
+import shlex
 import tomllib
-from pathlib import Path
+from contextlib import closing
+from functools import wraps
 
 import pytest
 
-from milkwatch.recipe import Recipe
+import milkwatch.cli
+import milkwatch_edge.cli
+from milkwatch.recipe import Recipe, read_recipe
+from milkwatch_edge.config import Config, load_config
+from milkwatch_edge.notices import Reference, Switch, parse_notice
+from tests.rig.bench import Bench
+from tests.rig.manual import PAGES, README, ROOT, blocks
+from tests.rig.tiny_model import spectrum, write_model
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MQTT = ROOT / "docs/mqtt.md"
+PROGRAMS = {"milkwatch": milkwatch.cli.main, "milkwatch-edge": milkwatch_edge.cli.main}
 
 
-def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.S)
+def examples(find):
+    """Runs a test on each thing that `find` gives for any page."""
+    found = [pytest.param(each, id=page.name) for page in PAGES for each in find(page)]
     assert found
-    return found
+    return pytest.mark.parametrize("example", found)
 
 
 def anchors(page):
@@ -34,18 +45,91 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
+    readme = README.read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
-
-
-def test_the_example_recipes_are_valid():
-    searches = [
-        Recipe.model_validate(tomllib.loads(text)).search.name for text in blocks("recipes.md", "toml")
-    ]
-    assert searches == ["fixed", "stages"]
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks("python.md", "python")), {})
+    exec("\n".join(blocks(ROOT / "docs/python.md", "python")), {})
     assert capsys.readouterr().out.startswith("good")
+
+
+@examples(lambda page: blocks(page, "toml"))
+def test_a_toml_example_is_part_of_a_config_or_a_recipe(example):
+    table = tomllib.loads(example)
+    if table.keys() <= Config.model_fields.keys():
+        least = tomllib.loads(*blocks(README, "toml"))
+        if isinstance(table.get("instruments"), dict):  # a table within an instrument
+            table["instruments"] = [least["instruments"][0] | table["instruments"]]
+        Config.model_validate(least | table, context=ROOT)
+    elif table.keys() <= {"steps", "regressor"}:
+        Recipe.model_validate({"search": {"name": "fixed", "pipelines": [{"regressor": "ridge"} | table]}})
+    else:
+        Recipe.model_validate(table)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "read"), [("deploy/**/*.toml", load_config), ("models/*.toml", read_recipe)]
+)
+def test_the_shipped_configs_and_recipes_load(pattern, read):
+    assert [read(path) for path in ROOT.glob(pattern)]
+
+
+def command_lines(page):
+    """Those in shell blocks. A synopsis gives one with all its optional parts, for each side of an `[a | b]`."""
+    script = "".join(blocks(page, "sh")).replace("\\\n", "")
+    script = re.sub(r"^(.*)\[(.*) \| (.*)\]", r"\1\2\n\1\3", script, flags=re.M)
+    script = re.sub(r"\[(--.*?)\]", r"\1", script).replace("...", "")
+    script = re.sub(r" (N|PER_SECOND)\b", " 1", script)
+    return re.findall(r"(?:^|bin/|&& )(milkwatch(?:-edge)? [^>|&#\n]*)", script, re.M)
+
+
+@examples(command_lines)
+def test_a_command_line_is_accepted(example, monkeypatch):
+    program, command, *arguments = shlex.split(example)
+    if program == "milkwatch":
+        monkeypatch.setattr(f"milkwatch.commands.{command}.run", lambda _: 0)
+    else:
+        idle = wraps(getattr(milkwatch_edge.cli, command))(lambda _: None)
+        monkeypatch.setattr(milkwatch_edge.cli, command, idle)
+    assert PROGRAMS[program]([command, *arguments]) == 0
+
+
+@examples(lambda page: re.findall(r"`(milkwatch(?:-edge)? [a-z][^`]*)`", page.read_text(encoding="utf-8")))
+def test_a_command_in_the_text_exists_with_its_options(example, capsys):
+    program, command, *arguments = example.split()
+    with pytest.raises(SystemExit, match="0"):
+        PROGRAMS[program]([command, "--help"])
+    options = re.findall(r"--[\w-]+", capsys.readouterr().out)
+    assert [each for each in arguments if each.startswith("--") and each not in options] == []
+
+
+def notices(page):
+    """The lab results and states that a page shows or publishes, each after the end of its topic."""
+    script = "".join(blocks(page, "sh"))
+    found = re.findall(r"mosquitto_pub .*-t \S+/(reference|state) -m '(.*)'", script)
+    if page == MQTT:
+        found += [
+            ("reference", *blocks(page, "json", "Lab results")),
+            ("state", *blocks(page, "json", "State")),
+        ]
+    return found
+
+
+@examples(notices)
+def test_every_field_of_a_lab_result_or_state_is_read(example):
+    topic, payload = example
+    notice = parse_notice({"reference": Reference, "state": Switch}[topic], payload.encode())
+    assert notice.model_dump(exclude_unset=True) == json.loads(payload)
+
+
+def test_the_example_spectrum_gets_a_result_like_the_example(tmp_path):
+    sent, shown = (json.loads(*blocks(MQTT, "json", heading)) for heading in ("Spectra", "Results"))
+    bench = Bench(tmp_path / "state", model=write_model(tmp_path / "tiny.onnx"))
+    assert sent["values"]  # cut short on the page
+    with closing(bench.store):
+        result = bench.send(sent | {"values": spectrum()})
+    assert result.keys() == shown.keys()
+    for field in ("id", "time", "seq", "instrument", "quality", "reasons"):
+        assert result[field] == shown[field]

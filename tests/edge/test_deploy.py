@@ -10,10 +10,13 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
+from milkwatch.cli import main as lab
+from milkwatch_edge.cells import write_rows
 from milkwatch_edge.cli import main
 from milkwatch_edge.config import load_config
+from tests.rig.certificates import self_signed
 from tests.rig.processes import free_port
-from tests.rig.tiny_model import spectrum
+from tests.rig.tiny_model import AXIS, spectrum
 from tests.rig.tools import need
 
 
@@ -58,6 +61,36 @@ def test_the_broker_config_queues_far_more_than_the_default(
     [collector.send(spectrum()) for _ in range(2500)][-1].wait_for_publish()
     daemon.start()
     assert len(collector.results(2500)) == 2500
+
+
+def test_the_uncommented_broker_config_serves_each_login_its_own_topics(
+    deploy, tmp_path, make_broker, make_daemon, model_file
+):
+    need("openssl")
+    shutil.copy(self_signed(tmp_path, "broker"), tmp_path / "plant-ca.pem")
+    shutil.copy(deploy / "mosquitto.acl", tmp_path / "acl")
+    (tmp_path / "passwords").write_text("milkwatch:secret\nline1:secret\nscada:secret\n")
+    subprocess.run([need("mosquitto_passwd"), "-U", tmp_path / "passwords"], check=True)
+    text, port = re.sub(r"^#(?=[a-z])", "", (deploy / "mosquitto.conf").read_text(), flags=re.M), free_port()
+    text = text.replace("listener 1883 127.0.0.1", "").replace("listener 8883", f"listener {port} 127.0.0.1")
+    broker = make_broker(re.sub(r"/etc/mosquitto(/certs)?", str(tmp_path), text), "").start()
+    (tmp_path / "secret").write_text("secret")
+    daemon = make_daemon(broker.url, model_file, mqtt='username = "milkwatch"\npassword_file = "../secret"')
+    daemon.start()
+    with (tmp_path / "new.csv").open("w") as file:
+        write_rows([AXIS.tolist(), spectrum()], file)
+
+    def replay(*login):
+        tls = f"--broker=mqtts://127.0.0.1:{port}", f"--ca-file={tmp_path / 'plant-ca.pem'}"
+        return lab(["replay", str(tmp_path / "new.csv"), "--instrument=line1", *tls, *login])
+
+    password = f"--password-file={tmp_path / 'secret'}"
+    assert replay() != 0
+    assert replay("--username=scada", password) != 0
+    assert replay("--username=line1", password) == 0
+    daemon.wait_for_metric("milkwatch_readings_total", 1, quality="good")
+    daemon.stop()
+    assert "with 0 results in the outbox" in daemon.log
 
 
 def test_compose_publishes_on_loopback_keeps_state_and_has_no_default_password(deploy, services):

@@ -1,0 +1,114 @@
+"""The README's commands, taken from its text and run by a shell. Only the ports are changed.
+
+`make demo` is in lab/test_demo.py, and installing is in test_packaging.py.
+"""
+
+import csv
+import gzip
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+
+from milkwatch.writing import write_table
+from tests.rig.manual import README, ROOT, blocks
+from tests.rig.milk import table
+from tests.rig.processes import Process
+
+PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+OWN_SPECTRA, PUBLIC_MILK = blocks(README, "sh", "Calibrate")
+RUN, REPLAY = blocks(README, "sh", "Run the daemon")
+(CONFIG,) = blocks(README, "toml")
+BROKER = "mqtt://127.0.0.1:1883"
+
+
+@pytest.fixture(autouse=True)
+def checkout(tmp_path, monkeypatch):
+    (tmp_path / "models").symlink_to(ROOT / "models")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def replay(mosquitto, collector, request):
+    """Starts the daemon on milk.onnx, and sends it new.csv."""
+
+    def replay():
+        assert BROKER in CONFIG
+        assert BROKER in REPLAY
+        config = CONFIG.replace(BROKER, mosquitto.url) + '[metrics]\nlisten = "127.0.0.1:0"\n'
+        Path("edge.toml").write_text(config)
+        daemon = Process(["sh", "-c", f"exec {RUN}"], Path("edge.log"), PATH).launch()
+        request.addfinalizer(daemon.kill)
+        daemon.wait_for_log("subscribed to")
+        shell(REPLAY.replace(BROKER, mosquitto.url).rstrip() + " --rate 5000")
+
+    return replay
+
+
+def shell(script):
+    ended = subprocess.run(["sh", "-ec", script], env=os.environ | PATH, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    return ended.stdout
+
+
+def rows(name):
+    return list(csv.DictReader(Path(name).read_text().splitlines()))
+
+
+def fat_rmsep(validation):
+    return float(re.search(r"^fat.*: RMSEP is (\S+)", validation, re.M)[1])
+
+
+def test_no_shell_block_is_left_untested():
+    tested = [OWN_SPECTRA, PUBLIC_MILK, RUN, REPLAY]
+    others = "".join(block for block in blocks(README, "sh") if block not in tested)
+    assert "milkwatch" not in others
+
+
+def test_spectra_and_a_lab_workbook_give_a_model_that_predicts_and_validates():
+    milk = table(50)
+    spectra = replace(milk, columns={"sample": milk.columns["sample"]})
+    for name, part in (("spectra.csv", np.arange(40)), ("new.csv", np.arange(40, 50))):
+        with Path(name).open("w") as file:
+            write_table(spectra.take(part), file)
+    lab = openpyxl.Workbook()
+    lab.active.append(names := ["sample", "fat", "protein"])
+    for sample, *values in zip(*(milk.columns[name] for name in names), strict=True):
+        lab.active.append([sample, *map(float, values)])
+    lab.save("lab.xlsx")
+
+    validation = shell(OWN_SPECTRA)
+
+    assert Path("milk.html").exists()
+    fat = np.array(milk.columns["fat"][40:], float)
+    errors = [float(row["fat"]) for row in rows("predictions.csv")] - fat
+    assert fat_rmsep(validation) == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.01)
+    assert fat_rmsep(validation) < fat.std() / 4
+
+
+def test_on_public_milk_the_daemon_gives_what_predict_gives(shared_data, replay, collector):
+    deposit = shared_data / "files/kuleuven_data_table.csv.gz"
+    Path("data_table.csv").write_bytes(gzip.decompress(deposit.read_bytes()))
+    assert fat_rmsep(shell(PUBLIC_MILK)) <= 0.095
+    shell("milkwatch predict milk.onnx new.csv > predictions.csv")
+    predicted = rows("predictions.csv")
+
+    replay()
+
+    for result, row in zip(collector.results(len(predicted)), predicted, strict=True):
+        assert (result["id"], result["quality"]) == (row["sample"], row["quality"])
+        for name in ("fat", "protein", "lactose"):
+            expected = [float(row[name + suffix]) for suffix in ("", "_low", "_high")]
+            assert [result["values"][name], *result["intervals"][name]] == pytest.approx(expected, abs=1e-5)
+
+    sent = np.array([[float(row[name]) for name in row if name[0].isdigit()] for row in rows("new.csv")])
+    backwards, absorbance = sent[:, ::-1], -np.log10(sent.clip(min=1e-6))
+    for values in (*backwards, *absorbance):
+        collector.send(values.tolist())
+    assert "good" not in {result["quality"] for result in collector.results(3 * len(sent))[len(sent) :]}
