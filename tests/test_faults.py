@@ -1,17 +1,24 @@
 """The short form of `python -m benchmarks.faults`, and proof that its count can fail."""
 
+import subprocess
+
 import pytest
 
 from benchmarks.faults.scenarios import SCENARIOS
 from benchmarks.faults.tally import Answer, Tally, tally
 from benchmarks.faults.trial import run
-from tests.rig.tools import need
+from tests.rig.tools import absent, need
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_no_reading_is_lost_reordered_or_answered_under_two_uids(name, tmp_path):
     need("mosquitto")
     need("openssl")
+    if (
+        name == "full-disk"
+        and subprocess.run([need("unshare"), "--map-root-user", "--mount", "true"]).returncode
+    ):
+        absent("a small disk needs a mount namespace")
     count, _ = run(SCENARIOS[name], tmp_path, seed=0, short=True)
     assert count.sound, count
 

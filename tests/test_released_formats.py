@@ -13,7 +13,8 @@ from milkwatch_edge.cli import main
 from milkwatch_edge.line import Line
 from milkwatch_edge.model import Model
 from milkwatch_edge.plant import load_plant
-from milkwatch_edge.store import FILE, Store
+from milkwatch_edge.schema import FILE
+from milkwatch_edge.store import Store
 
 RELEASED = Path(__file__).parent / "released"
 

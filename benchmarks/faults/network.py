@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+from benchmarks.faults.acl import USER, Acl
 from benchmarks.faults.proxy import WAYS, Proxy, Way
 from benchmarks.faults.trial import Trial
 from tests.rig.certificates import issue, self_signed
@@ -70,12 +71,9 @@ def outage(trial: Trial) -> str:
 
 
 def denied_publish(trial: Trial) -> str:
-    """An ACL denies the results for a while. Under MQTT 5, as 3.1.1 has no way to tell the daemon."""
-    acl, rounds = trial.folder / "acl", trial.size(5, 1)
-    rules = "topic readwrite milkwatch/#\nuser edge\ntopic readwrite milkwatch/#\n"
-    acl.write_text(rules)
-    broker = trial.start_broker(f"acl_file {acl}")
-    daemon = trial.make_daemon(mqtt='username = "edge"').start()
+    """An ACL denies the results for a while."""
+    acl, rounds = Acl(trial), trial.size(5, 1)
+    daemon = trial.make_daemon(mqtt=USER).start()
 
     def refusals() -> float:
         return daemon.metric("milkwatch_refused_publishes_total") or 0
@@ -84,13 +82,11 @@ def denied_publish(trial: Trial) -> str:
         for _ in range(rounds):
             trial.catch_up()
             before = refusals()
-            acl.write_text(rules + "topic deny milkwatch/line1/result\n")
-            os.kill(broker.pid, signal.SIGHUP)
+            acl.deny()
             wait_until(lambda: refusals() > before, "a refusal")  # noqa: B023
             wait_until(lambda: (daemon.metric("milkwatch_outbox_messages") or 0) > 100, "the outbox to fill")
             trial.pause(trial.size(5, 0))
-            acl.write_text(rules)
-            os.kill(broker.pid, signal.SIGHUP)
+            acl.allow()
         trial.catch_up()
     assert "milkwatch/line1/result" in daemon.log
     return f"{refusals():.0f} publishes refused"

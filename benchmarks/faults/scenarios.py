@@ -6,7 +6,7 @@ It gives a few words on what it did.
 
 from functools import partial
 
-from benchmarks.faults import network, processes
+from benchmarks.faults import disk, network, processes
 from benchmarks.faults.trial import Scenario
 
 SCENARIOS: dict[str, Scenario] = {
@@ -21,4 +21,6 @@ SCENARIOS: dict[str, Scenario] = {
     "clock-step": processes.clock_step,
     "burst": processes.burst,
     "second-daemon": processes.second_daemon,
+    "full-disk": disk.full_disk,
+    "damaged-store": disk.damaged_store,
 }

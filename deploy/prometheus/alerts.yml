@@ -45,6 +45,22 @@ groups:
           summary: "The daemon {{ $labels.instance }} cannot write to its store."
           runbook: docs/runbooks.md#milkwatchstorefailing
 
+      - alert: MilkwatchDiskFull
+        expr: increase(milkwatch_disk_full_total[1h]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full, and its history is making room."
+          runbook: docs/runbooks.md#milkwatchdiskfull
+
+      - alert: MilkwatchStoreDamaged
+        expr: milkwatch_damaged_stores > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The daemon {{ $labels.instance }} has set a damaged store aside."
+          runbook: docs/runbooks.md#milkwatchstoredamaged
+
       - alert: MilkwatchOutboxGrowing
         expr: milkwatch_outbox_messages > 100
         for: 5m

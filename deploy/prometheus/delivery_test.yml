@@ -55,6 +55,26 @@ tests:
         eval_time: 1m
         exp_samples: [{labels: '{instance="faulty"}', value: 1}]
 
+  - name: a full disk
+    interval: 1m
+    input_series:
+      - {series: 'milkwatch_disk_full_total{instance="faulty"}', values: 0 1x9}
+      - {series: 'milkwatch_disk_full_total{instance="well"}', values: 0x9}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="MilkwatchDiskFull", alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{labels: '{instance="faulty"}', value: 1}]
+
+  - name: a damaged store, until it is moved away
+    interval: 1m
+    input_series:
+      - {series: 'milkwatch_damaged_stores{instance="faulty"}', values: 1x9}
+      - {series: 'milkwatch_damaged_stores{instance="seen to"}', values: 1x2 0x6}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="MilkwatchStoreDamaged", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{instance="faulty"}', value: 1}]
+
   - name: an outbox that stays full
     interval: 1m
     input_series:

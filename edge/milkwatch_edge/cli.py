@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
@@ -66,7 +66,7 @@ def check(arguments: argparse.Namespace) -> None:
 def audit(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.config import load_config
     from milkwatch_edge.history import audit_log
-    from milkwatch_edge.store import snapshot
+    from milkwatch_edge.schema import snapshot
     from milkwatch_edge.times import format_time
 
     with snapshot(load_config(arguments.config).state_dir) as db:
@@ -79,14 +79,16 @@ def export(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.cells import write_rows
     from milkwatch_edge.config import load_config
     from milkwatch_edge.export import exported
-    from milkwatch_edge.store import snapshot
+    from milkwatch_edge.schema import snapshot
 
     config = load_config(arguments.config)
     names = [each.name for each in config.instruments]
     if not arguments.instrument and len(names) > 1:
         raise InputError(f"choose one of {', '.join(names)} with --instrument")
     with snapshot(config.state_dir) as db:
-        rows = exported(db, arguments.instrument or names[0], arguments.product, arguments.all)
+        rows = exported(
+            db, config.state_dir, arguments.instrument or names[0], arguments.product, arguments.all
+        )
         header = next(rows)  # before the file is touched
         try:
             with (
@@ -107,39 +109,6 @@ def run(arguments: argparse.Namespace) -> None:
         signal.signal(number, lambda number, _: signals.append(number))
     service.start_logging()
 
-    from milkwatch_edge.daemon import Daemon
-    from milkwatch_edge.line_metrics import LineMetrics
-    from milkwatch_edge.link import Link, node_name
-    from milkwatch_edge.metrics import Metrics
-    from milkwatch_edge.plant import load_plant
-    from milkwatch_edge.reload import Reloader
-    from milkwatch_edge.store import Store
-    from milkwatch_edge.web import serving
+    from milkwatch_edge import running
 
-    plant, metrics, reloader = load_plant(arguments.config), Metrics(), Reloader(arguments.config)
-    config = plant.config
-    with closing(Store(config.state_dir, config.history)) as store:
-        link = Link(plant, node := node_name(config, store), metrics)
-        daemon, sparkplug = Daemon(plant, store, link, metrics), None
-        if config.sparkplug:
-            from milkwatch_edge.sparkplug.node import Node
-
-            sparkplug = Node(config.sparkplug, node, link.client_id, daemon, store, metrics.registry)
-        del plant  # a reload must be able to free its models
-        metrics.registry.register(LineMetrics(lambda: daemon.lines.values()))
-        with serving(config.metrics, metrics.registry, daemon):
-            watchdog = service.Watchdog()
-            service.notify("READY=1")
-            while not set(signals) - {signal.SIGHUP}:
-                if signal.SIGHUP in signals:
-                    signals.remove(signal.SIGHUP)
-                    reloader.ask()
-                daemon.reload(reloader)
-                daemon.turn()
-                if sparkplug:
-                    sparkplug.turn()
-                watchdog.feed()
-            service.notify("STOPPING=1")
-            if sparkplug:
-                sparkplug.stop()
-            daemon.stop()
+    running.run(arguments.config, signals)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import orjson
 
@@ -16,18 +16,17 @@ EXPIRY_SECONDS = 10
 FLAGGED_RUN = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Smoothed:
-    """An exponential average of `count` good readings of one product by one model, and their latest class.
+class Smoothed(NamedTuple):
+    """An exponential average of `readings` good readings of one product by one model, and their latest class.
 
     The times of the latest good, usable and any reading are monotonic. `flagged` counts those since a good one.
     """
 
     product: str | None = None
     model: str | None = None
-    values: Mapping[str, float] = field(default_factory=dict)
-    labels: Mapping[str, str | None] = field(default_factory=dict)
-    count: int = 0
+    values: Mapping[str, float] = {}
+    labels: Mapping[str, str | None] = {}
+    readings: int = 0
     time: float | None = None
     good_at: float = -math.inf
     usable_at: float = -math.inf
@@ -48,9 +47,9 @@ def smoothed(before: Smoothed, result: Result, waited: bool, now: float) -> Smoo
     reasons = ("late",) if late else verdict.reasons + ("frozen",) * ("frozen" in result.alarms)
     if reasons or not reading.product:
         usable_at = before.usable_at if late or verdict.quality == "bad" else now
-        return replace(before, usable_at=usable_at, heard_at=now, flagged=before.flagged + 1, reasons=reasons)
+        return before._replace(usable_at=usable_at, heard_at=now, flagged=before.flagged + 1, reasons=reasons)
     model, found = reading.product.model, verdict.classification
-    count = before.count + 1 if model.id == before.model else 1
+    count = before.readings + 1 if model.id == before.model else 1
     keep = math.exp((before.good_at - now) / config.smoothing_seconds) if config.smoothing_seconds else 0.0
     keep = min(keep, 1 - 1 / count)  # the first readings count alike
     values = {name: v + keep * (before.values.get(name, v) - v) for name, v in verdict.values.items()}
@@ -58,8 +57,7 @@ def smoothed(before: Smoothed, result: Result, waited: bool, now: float) -> Smoo
     return Smoothed(before.product, model.id, values, labels, count, time, now, now, now)
 
 
-@dataclass(frozen=True, slots=True)
-class Current:
+class Current(NamedTuple):
     """`values` has a key for each target and class column, and None for all of them when `quality` is bad."""
 
     quality: Quality
@@ -82,7 +80,7 @@ class Current:
 def current(
     average: Smoothed, mode: str, config: InstrumentConfig, names: tuple[str, ...], now: float
 ) -> Current:
-    if mode != "production" or not average.count or now - average.usable_at > config.silent_seconds:
+    if mode != "production" or not average.readings or now - average.usable_at > config.silent_seconds:
         why = average.reasons if now - average.heard_at <= config.silent_seconds else ("silent",)
         return Current("bad", why if mode == "production" else (mode,), dict.fromkeys(names), average.time)
     doubted = average.flagged >= FLAGGED_RUN or now - average.good_at > config.silent_seconds

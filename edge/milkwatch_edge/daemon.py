@@ -6,7 +6,7 @@ import time
 from itertools import groupby
 
 from milkwatch_edge.batch import assess_batch
-from milkwatch_edge.connection import Accepted, Answer, Connection, Message
+from milkwatch_edge.connection import BATCH, Accepted, Answer, Connection, Message
 from milkwatch_edge.courier import Courier
 from milkwatch_edge.current import EXPIRY_SECONDS
 from milkwatch_edge.errors import InputError
@@ -14,9 +14,8 @@ from milkwatch_edge.line import Line
 from milkwatch_edge.link import CaughtUp, Link
 from milkwatch_edge.metrics import Metrics
 from milkwatch_edge.plant import Plant
-from milkwatch_edge.receipts import Receipts
 from milkwatch_edge.reload import Reloader, audit_changes
-from milkwatch_edge.store import Store
+from milkwatch_edge.store import Store, Unwritable
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,8 @@ HELD_UP_SECONDS = 5.0  # a turn this long has left messages waiting
 STOP_SECONDS = 2.0
 # Noting a delivery is not worth a sync of its own: at worst, a crash sends that result again.
 TIDY_SECONDS, TIDY_DELIVERIES = 10.0, 2000
-MOST_UNCOMMITTED = 10_000
+MOST_UNCOMMITTED = 10_000  # results that a failing store holds in memory, if they came at QoS 0
+MOST_UNACKNOWLEDGED = 2 * BATCH  # the same at QoS 1: Mosquitto 2.0.11 sends far more than it was asked to
 HEARTBEATS = 1 << 15  # it fits a PLC's 16-bit integer
 PRUNE_SECONDS = 600.0  # a quiet line's history must age too
 
@@ -35,11 +35,14 @@ class Daemon:
 
     def __init__(self, plant: Plant, store: Store, link: Link, metrics: Metrics) -> None:
         self._store, self._link, self._metrics = store, link, metrics
-        self._receipts = Receipts(store.recall("receipts") or ())
+        self._receipts = store.receipts
         self._had_session = store.recall("session") == link.client_id
         self._courier: Courier | None = None
         self._unacknowledged: list[int] = []
         self.store_failing = False
+        self._deferring = (
+            False  # leaving messages unread, for the broker to deliver again on a new connection
+        )
         self._committed_at = self.turned_at = time.monotonic()
         self._shown_at, self._heartbeat = 0.0, 0
         self.lines: dict[str, Line] = {}
@@ -99,6 +102,8 @@ class Daemon:
             if self._courier:
                 self._show_current(connection)
                 connection.flush()
+                if self._deferring and not (self._must_commit or self._courier.busy):
+                    connection.disconnect()
         self._metrics.turned(arrivals, self._store.undelivered)
         self._store.tidy()
 
@@ -108,7 +113,6 @@ class Daemon:
         while self._courier and self._courier.busy and time.monotonic() < deadline:
             self.turn()
         self._commit()
-        self._link.close()
         log.info("stopped, with %d results in the outbox", self._store.undelivered)
 
     def _receive(self) -> list[tuple[Message, bool]]:
@@ -123,11 +127,12 @@ class Daemon:
                 assert self._courier
                 self._receipts.confirm(self._courier.answered(notice))
             elif isinstance(notice, CaughtUp):
-                self._receipts.expect_no_more()
+                if not self._deferring:
+                    self._receipts.expect_no_more()
             elif isinstance(notice, Accepted):
                 self._connected(notice.session_present)
             else:  # these packet identifiers mean nothing on the next connection
-                self._courier = None
+                self._courier, self._deferring = None, False
                 self._unacknowledged.clear()
                 self._receipts.expect_redeliveries()
         self._notice_hold_up()
@@ -153,8 +158,11 @@ class Daemon:
             self._had_session = self._must_commit = True
 
     def _admit(self, message: Message) -> bool:
-        """Whether this is a new message for some line. Every message is acknowledged, whatever it is."""
+        """Whether this is a new message for some line. Unless it is deferred, it will be acknowledged."""
         if message.qos:
+            self._deferring |= self.store_failing and len(self._unacknowledged) >= MOST_UNACKNOWLEDGED
+            if self._deferring:
+                return False
             self._unacknowledged.append(message.mid)
         if not (lines := self._inputs.get(message.topic)):
             if message.topic != self._link.status_topic and self._link.connection:
@@ -197,6 +205,8 @@ class Daemon:
         for line in self._inputs[message.topic]:
             try:
                 (line.switch if message.topic == line.instrument.topics.state else line.reference)(message)
+            except sqlite3.Error:  # no fault of the message, which the broker must deliver again
+                raise
             except Exception:  # it would meet the same message after every restart
                 log.exception("%s: cannot use a message on %r", line.name, message.topic)
 
@@ -215,10 +225,10 @@ class Daemon:
         return deliveries >= (1 if time.monotonic() - self._committed_at > TIDY_SECONDS else TIDY_DELIVERIES)
 
     def _commit(self) -> None:
-        self._store.remember("receipts", self._receipts.stored())
+        times_full = self._store.times_full
         try:
             self._store.commit()
-        except sqlite3.Error as error:
+        except Unwritable as error:
             log.error("cannot write to the store: %s; spectra wait at the broker until that is mended", error)
             self.store_failing = self._must_commit = True
         else:
@@ -228,3 +238,4 @@ class Daemon:
             self.store_failing = self._must_commit = False
             self._committed_at = time.monotonic()
         self._metrics.store_failing.set(self.store_failing)
+        self._metrics.disk_full.inc(self._store.times_full - times_full)

@@ -5,6 +5,7 @@ import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import orjson
 
@@ -23,13 +24,15 @@ LIKE_A_CHANNEL = re.compile(r"\W*\d")
 
 
 def exported(
-    db: sqlite3.Connection, instrument: str, product: str | None, everything: bool
+    db: sqlite3.Connection, state_dir: Path, instrument: str, product: str | None, everything: bool
 ) -> Iterator[list[Cell]]:
     """The header, then a row for each reading, on the axis of the latest one's model. `sample` is its uid."""
 
     def chosen() -> Iterator[tuple[Row, Floats]]:
         return (
-            pair for pair in spectra(db, instrument, not everything) if product in (None, pair[0].product)
+            pair
+            for pair in spectra(db, state_dir, instrument, not everything)
+            if product in (None, pair[0].product)
         )
 
     models, names, latest = Counter[str | None](), dict[str, str](), None

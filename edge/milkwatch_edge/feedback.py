@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import median
 from typing import NamedTuple, Self
 
@@ -39,7 +40,7 @@ def kept(checks: Iterable[Check]) -> tuple[Check, ...]:
     return tuple(reversed(latest))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Standing:
     """One target. `errors` are after the fixed adjustment and before `correction`, which is added to values."""
 
@@ -49,13 +50,13 @@ class Standing:
     rmse: float
     correction: float = 0.0
 
-    @property
+    @cached_property
     def remaining(self) -> float:
         """The bias that is left in published values, or 0 if it could be chance."""
         left = self.bias.value + self.correction
         return left if abs(left) > SIGNIFICANT * self.bias.sd else 0.0
 
-    @property
+    @cached_property
     def is_large(self) -> bool:
         sep = max(self.bias.sep, self.rmse)
         return len(self.errors) >= FEWEST_CHECKS and abs(self.remaining) > LARGE * sep

@@ -1,20 +1,27 @@
 """The store's record of readings, for matching lab results and for export, and its audit log."""
 
 import heapq
+import math
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import takewhile
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from milkwatch_edge.archive import FOLDER, READINGS_PER_FILE, Archive, Filed, Shelf
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.config import HistoryConfig
 
 DAY = 86400.0
 PRUNED_AT_ONCE = 64  # on top of what a commit adds, so that no commit takes long
-PRUNED_BETWEEN_LOOKS = 16  # at the size
+PRUNED_BETWEEN_LOOKS = 32  # at the size
 PRUNE_EVERY = 32  # readings
+LEAP_SECONDS = 3600.0
+PLAIN, TESTED = "lab IS NULL", "lab IS NOT NULL"
 # Entries kept. Notes on lab results have a table of their own, so that a flood of them erases no change.
 Log = Literal["audit", "lab_notes"]
 LOG_ENTRIES: dict[Log, int] = {"audit": 50_000, "lab_notes": 5_000}
@@ -50,13 +57,16 @@ class Entry(NamedTuple):
 class History:
     """Changes wait in memory until the store commits, and `find` sees them meanwhile.
 
-    `overdue` is whether the latest commit left readings that the limits do not allow.
+    `overdue` is whether the latest commit left readings that the limits do not allow. Readings numbered above
+    `owed_after` are still to be delivered from here, so a full disk does not take them.
     """
 
-    def __init__(self, db: sqlite3.Connection, limits: HistoryConfig, last: int) -> None:
-        self._db, self.limits, self.last = db, limits, last
+    def __init__(self, db: sqlite3.Connection, archive: Archive, limits: HistoryConfig, last: int) -> None:
+        self._db, self._archive, self.limits, self.last = db, archive, limits, last
+        self.owed_after = math.inf
+        self._offset, self._agreed_at = time.time() - time.monotonic(), time.monotonic()
         self._rows: dict[int, Row] = {}
-        self._spectra: list[tuple[int, bytes]] = []
+        self._spectra: list[Filed] = []
         self._entries: dict[Log, list[Entry]] = {}
         self._axes: list[tuple[str, Mapping[str, Floats]]] = []
         self._unpruned, self.overdue = PRUNE_EVERY, False
@@ -69,7 +79,7 @@ class History:
         """A new row, numbered after `last`, or an old one with new lab values."""
         self._rows[row.number], self.last = row, max(self.last, row.number)
         if spectrum is not None:
-            self._spectra.append((row.number, spectrum.astype("<f4").tobytes()))
+            self._spectra.append(Filed(row.number, row.uid, spectrum.astype("<f4").tobytes()))
 
     def audit(self, instrument: str | None, kind: str, detail: str, log: Log = "audit") -> None:
         self._entries.setdefault(log, []).append(Entry(time.time(), instrument, kind, detail))
@@ -105,11 +115,13 @@ class History:
     def write(self, outbox_bytes: int) -> None:
         """Within the store's transaction. The outbox shares the file, but must not push the history out."""
         db = self._db
+        self._archive.append(self._spectra)
+        self._spectra = []
         db.executemany(
             "INSERT INTO readings VALUES (?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT (number) DO UPDATE SET lab = excluded.lab",
             self._rows.values(),
         )
-        db.executemany("INSERT OR REPLACE INTO spectra VALUES (?, ?)", self._spectra)
+        self._keep_spectra([row for row in self._rows.values() if row.lab])
         for log, entries in self._entries.items():
             db.executemany(f"INSERT INTO {log} VALUES (NULL, ?, ?, ?, ?)", entries)
             db.execute(
@@ -123,7 +135,27 @@ class History:
             self._unpruned = 0
 
     def written(self) -> None:
-        self._rows, self._spectra, self._entries, self._axes = {}, [], {}, []
+        self._rows, self._entries, self._axes = {}, {}, []
+
+    def shed_spectra(self) -> bool:
+        """Delete the oldest file of the archive, and say whether there was one."""
+        if end := self._archive.oldest_end():
+            self._archive.drop_before(end)
+            self._spectra = [each for each in self._spectra if each.number >= end]
+        return bool(end)
+
+    def shed_readings(self) -> bool:
+        """Within a transaction: delete the oldest that have no lab values, and say whether there were any."""
+        numbers = [number for number in self._oldest(PLAIN, READINGS_PER_FILE) if number <= self.owed_after]
+        self._delete(numbers)
+        return bool(numbers)
+
+    def _keep_spectra(self, tested: list[Row]) -> None:
+        """Copy them into the database, as they will outlive their files."""
+        shelf = Shelf(self._archive.folder)
+        for row in tested:
+            if content := shelf.get(row.number, row.uid):
+                self._db.execute("INSERT OR IGNORE INTO spectra VALUES (?, ?)", (row.number, content))
 
     def _write_axes(self, instrument: str, axes: Mapping[str, Floats]) -> None:
         rows = [(model, instrument, axis.astype("<f8").tobytes()) for model, axis in axes.items()]
@@ -138,40 +170,66 @@ class History:
 
         If they never did, they would in the end leave no room for the readings that the lab has yet to answer.
         """
-        query = "SELECT number, received FROM readings WHERE lab IS {} ORDER BY number LIMIT ?"
-        plain, tested = (
-            self._db.execute(query.format(lab), [most]).fetchall() for lab in ("NULL", "NOT NULL")
-        )
-        now, limits = time.time(), self.limits
-        old = [number for number, received in plain if received < now - limits.max_days * DAY]
-        old += [number for number, received in tested if received < now - limits.max_days_with_lab * DAY]
+        now, limits = self._now(), self.limits
+        old = self._expired(PLAIN, now, limits.max_days, most)
+        old += self._expired(TESTED, now, limits.max_days_with_lab, most)
         self._delete(old)
         (with_lab,) = self._db.execute("SELECT with_lab FROM tally").fetchone()
-        spare = tested if not plain or with_lab > self.last - plain[0][0] else plain
-        for start in range(0, len(spare), PRUNED_BETWEEN_LOOKS):
-            if self._used() <= room:
+        kind = TESTED if with_lab > self.last - self._first_plain() else PLAIN
+        for _ in range(most // PRUNED_BETWEEN_LOOKS):
+            if not (spare := self._oldest(kind, PRUNED_BETWEEN_LOOKS) if self._used() > room else []):
                 break
-            self._delete([number for number, _ in spare[start : start + PRUNED_BETWEEN_LOOKS]])
-        self.overdue = len(old) >= most or (bool(spare) and self._used() > room)
+            self._delete(spare)
+        self.overdue = len(old) >= most or bool(spare)
+
+    def _now(self) -> float:
+        """A clock that leaps ahead is believed only after a day, so that a wrong one erases nothing."""
+        running = time.monotonic()
+        offset = time.time() - running
+        if offset < self._offset + LEAP_SECONDS or running - self._agreed_at > DAY:
+            self._offset, self._agreed_at = offset, running
+        return running + self._offset
+
+    def _expired(self, kind: str, now: float, days: float, most: int) -> list[int]:
+        """Of the oldest, up to the first that is within its age. One stamped in the future holds up no other."""
+        query = f"SELECT number, received FROM readings WHERE {kind} ORDER BY number LIMIT ?"
+        with closing(self._db.execute(query, [most])) as rows:
+            leading = takewhile(lambda row: not now - days * DAY <= row[1] <= now + DAY, rows)
+            return [number for number, received in leading if received < now]
+
+    def _oldest(self, kind: str, count: int) -> list[int]:
+        query = f"SELECT number FROM readings WHERE {kind} ORDER BY number LIMIT ?"
+        return [number for (number,) in self._db.execute(query, [count])]
+
+    def _first_plain(self) -> int:
+        return min(self._oldest(PLAIN, 1), default=self.last + 1)
 
     def _delete(self, numbers: list[int]) -> None:
-        for table in ("readings", "spectra"):
-            self._db.executemany(f"DELETE FROM {table} WHERE number = ?", zip(numbers))
+        if numbers:
+            for table in ("readings", "spectra"):
+                self._db.execute(
+                    f"DELETE FROM {table} WHERE number IN ({','.join('?' * len(numbers))})", numbers
+                )
+            self._archive.drop_before(self._first_plain())
 
     def _used(self) -> int:
-        return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
+        pages, free, size = (
+            self._db.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * size + self._archive.size_from(self._first_plain()))
 
-    def _pragma(self, name: str) -> int:
-        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
 
-
-def spectra(db: sqlite3.Connection, instrument: str, with_lab: bool) -> Iterator[tuple[Row, Floats]]:
+def spectra(
+    db: sqlite3.Connection, state_dir: Path, instrument: str, with_lab: bool
+) -> Iterator[tuple[Row, Floats]]:
     """Oldest first. The plus sign keeps SQLite from an index whose rows it would have to sort, spectra and all."""
-    query = "SELECT readings.*, float32 FROM readings CROSS JOIN spectra USING (number) WHERE +instrument = ?"
-    for *row, blob in db.execute(
-        query + " AND lab IS NOT NULL" * with_lab + " ORDER BY number", [instrument]
-    ):
-        yield Row(*row), np.frombuffer(blob, "<f4")
+    query = "SELECT readings.*, float32 FROM readings LEFT JOIN spectra USING (number) WHERE +instrument = ?"
+    shelf = Shelf(state_dir / FOLDER)
+    for *fields, kept in db.execute(query + f" AND {TESTED}" * with_lab + " ORDER BY number", [instrument]):
+        row = Row(*fields)
+        if content := kept or shelf.get(row.number, row.uid):
+            yield row, np.frombuffer(content, "<f4")
 
 
 def axis_of(db: sqlite3.Connection, model: str | None) -> Floats:

@@ -6,7 +6,6 @@ Each attribute is replaced whole, so the web server's threads can read them at a
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
 from typing import get_args
 
 import orjson
@@ -21,13 +20,15 @@ from milkwatch_edge.ledger import Ledger, Place
 from milkwatch_edge.notices import Switch, parse_notice
 from milkwatch_edge.plant import Instrument, Product
 from milkwatch_edge.result import Result
-from milkwatch_edge.state import Gap, Reloaded, Spectrum, State, Switched, step
+from milkwatch_edge.state import ClockStepped, Gap, Reloaded, Spectrum, State, Switched, step
 from milkwatch_edge.store import Store
 from milkwatch_edge.verdict import Quality, Verdict
 
 log = logging.getLogger(__name__)
 
 TREND = 300  # results kept in memory, for the status page
+LEAP_SECONDS = 1.0
+OUTLYING, UNFAIR = {"t2", "q"}, {"settling", "state"}  # reasons for which a lab result tests no model
 
 
 class Line:
@@ -37,7 +38,9 @@ class Line:
         self._store, self.name = store, instrument.name
         stored = store.recall(f"state/{self.name}") or {}
         self.state = State(**stored | {"alarms": tuple(stored.get("alarms", ()))})
+        self.state = self.state._replace(since=min(self.state.since, time.time()))
         self.average, self.heard_at = Smoothed(), time.monotonic()
+        self._clock = time.time() - self.heard_at  # the wall clock of `state`, less the monotonic one
         self.trend: deque[bytes] = deque(maxlen=TREND)  # as published
         self.last_received = 0.0
         self.last_good: Verdict | None = None
@@ -78,7 +81,7 @@ class Line:
         state, config = self.state, self.instrument.config
         if state.mode != "production":
             most = config.max_cleaning_seconds if state.mode == "cleaning" else config.max_idle_seconds
-            return [f"long_{state.mode}"] * (time.time() - state.since > most)
+            return [f"long_{state.mode}"] * (self._clock + time.monotonic() - state.since > most)
         feedback = self.feedback.get((p.name, p.model.id)) if (p := self.product) else None
         standings = feedback.standings if feedback else {}
         biased = [f"bias:{name}" for name, standing in standings.items() if standing.is_large]
@@ -89,6 +92,7 @@ class Line:
         ]
 
     def spectrum(self, message: Message, waited: bool, assessed: Assessed) -> None:
+        self._follow_clock(message)
         reading, store, product = assessed.reading, self._store, assessed.reading.product
         feedback = self.feedback[product.name, product.model.id] if product else None
         event = Spectrum(
@@ -125,6 +129,7 @@ class Line:
         except ValueError as error:
             log.error("%s: readings are uncertain until a readable state message: %s", self.name, error)
             switch, self.unreadable_states = None, self.unreadable_states + 1
+        self._follow_clock(message)
         state, _ = step(self.state, Switched(switch, message.received))
         if (state.mode, state.product) != (self.state.mode, self.state.product):
             log.info("%s: %s, product %r", self.name, state.mode, state.product)
@@ -143,9 +148,18 @@ class Line:
             history.add(row)
             self._ledger.enter(row)
 
+    def _follow_clock(self, message: Message) -> None:
+        """A clock that is set must not end the settling after a cleaning, nor draw it out."""
+        if abs(leap := message.received - message.arrived - self._clock) > LEAP_SECONDS:
+            self._clock += leap
+            self._become(step(self.state, ClockStepped(leap))[0])
+
     def _become(self, state: State) -> None:
-        for alarm in set(state.alarms) ^ set(self.state.alarms):
-            log.warning("%s: the alarm %s is %s", self.name, alarm, "on" if alarm in state.alarms else "off")
+        if state.alarms != self.state.alarms:
+            for alarm in set(state.alarms) ^ set(self.state.alarms):
+                log.warning(
+                    "%s: the alarm %s is %s", self.name, alarm, "on" if alarm in state.alarms else "off"
+                )
         self.state = state
         self._store.remember(f"state/{self.name}", state)
 
@@ -153,10 +167,7 @@ class Line:
         reading, verdict = result.reading, result.verdict
         history, encoded = self._store.history, result.encode()
         self._store.post(self.instrument.topics.result, encoded)
-        product, fair = (
-            reading.product,
-            not {"settling", "state"} & set(verdict.reasons) and "frozen" not in result.alarms,
-        )
+        product, fair = reading.product, UNFAIR.isdisjoint(verdict.reasons) and "frozen" not in result.alarms
         row = Row(
             history.last + 1,
             self.name,
@@ -167,7 +178,7 @@ class Line:
             product.name if product else None,
             product.model.id if product else None,
             encoded,
-            orjson.dumps(dict(_scores(assessed)) if fair else {}),
+            orjson.dumps(_scores(assessed) if fair else {}),
         )
         spectrum = reading.spectrum
         history.add(row, None if verdict.quality == "bad" or isinstance(spectrum, Verdict) else spectrum)
@@ -181,9 +192,11 @@ class Line:
         self.readings[verdict.quality] += 1
 
 
-def _scores(assessed: Assessed) -> Iterator[tuple[str, object]]:
+def _scores(assessed: Assessed) -> dict[str, object]:
     """Each model's raw values, unless its monitor flagged the spectrum: that error would say nothing of its bias."""
+    scores: dict[str, object] = {}
     if product := assessed.reading.product:
         for model, verdict in ((product.shadow, assessed.shadow), (product.model, assessed.verdict)):
-            if model and verdict and verdict.values and not {"t2", "q"} & set(verdict.reasons):
-                yield model.id, verdict.values
+            if model and verdict and verdict.values and OUTLYING.isdisjoint(verdict.reasons):
+                scores[model.id] = verdict.values
+    return scores

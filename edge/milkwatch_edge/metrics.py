@@ -31,6 +31,10 @@ class Metrics:
 
         self.connected = gauge("broker_connected", "1 while connected to the broker.")
         self.store_failing = gauge("store_failing", "1 while the store cannot be written.")
+        self.disk_full = counter(
+            "disk_full", "Writes that found the disk full, and took room from the history."
+        )
+        self.damaged_stores = gauge("damaged_stores", "Damaged stores that lie set aside in state_dir.")
         self.refused_subscriptions = gauge(
             "refused_subscriptions", "Topics the broker would not subscribe to."
         )

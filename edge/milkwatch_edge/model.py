@@ -14,7 +14,7 @@ from milkwatch_edge.verdict import Verdict, judge, refusals
 
 INPUT = "spectra"
 # onnxruntime keeps the memory of its largest batch for good, so a batch holds at most this many numbers.
-BATCH_VALUES = 1 << 16
+BATCH_VALUES = 1 << 15
 PROBE_TOLERANCE = 1e-5
 
 

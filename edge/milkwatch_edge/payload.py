@@ -3,7 +3,7 @@
 import codecs
 import struct
 import zlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -18,8 +18,7 @@ LARGEST_PAYLOAD = 4 << 20
 LONGEST_ID = 256  # an id is echoed, and a result that the broker finds too large can never be delivered
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(NamedTuple):
     """`spectrum` is on the model's axis, or else it is the verdict that says why there is none.
 
     `doubts` holds a reason and its detail for each label that could not be read. They cost no spectrum.
@@ -35,11 +34,8 @@ class Reading:
 
     @property
     def checksum(self) -> int | None:
-        return (
-            None
-            if isinstance(self.spectrum, Verdict)
-            else zlib.crc32(np.ascontiguousarray(self.spectrum).data)
-        )
+        spectrum = self.spectrum
+        return None if isinstance(spectrum, Verdict) else zlib.crc32(spectrum.tobytes())
 
 
 class _Refusal(Exception):
@@ -131,7 +127,7 @@ def _numbers(items: object, name: str) -> Floats:
     if not isinstance(items, list):
         raise _Refusal("malformed", f"the payload has no array of numbers at `{name}`")
     try:
-        numbers = np.frombuffer(struct.pack(f"{len(items)}d", *items))
+        numbers = np.frombuffer(struct.Struct(f"{len(items)}d").pack(*items))
     except struct.error:
         if None in items:  # how JavaScript and many others write NaN
             raise _Refusal("non_finite", f"`{name}` holds null") from None

@@ -7,16 +7,19 @@ What the instrument calls the reading plays no part.
 """
 
 import zlib
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Iterable
 
 from milkwatch_edge.connection import Message
 
 
 class Receipts:
+    """`changes` is for the store to write and clear: by packet identifier, a checksum, or None for one that is free."""
+
     def __init__(self, stored: Iterable[tuple[int, int]] = ()) -> None:
+        self.changes: dict[int, int | None] = {}
         self._earlier = dict(stored)  # packet identifier -> checksum, from earlier connections
-        self._current: deque[tuple[int, int, int]] = deque()  # proof, packet identifier, checksum
+        self._current = OrderedDict[int, tuple[int, int]]()  # packet identifier -> proof, checksum
 
     def admit(self, message: Message, next_letter: int) -> bool:
         """Note the message, and say whether it is new.
@@ -25,23 +28,22 @@ class Receipts:
         """
         if not message.qos:
             return True
-        checksum = zlib.crc32(message.payload, zlib.crc32(message.topic.encode()))
-        self._current.append((next_letter, message.mid, checksum))
+        self.changes[message.mid] = checksum = zlib.crc32(message.payload, zlib.crc32(message.topic.encode()))
+        self._current[message.mid] = next_letter, checksum
+        self._current.move_to_end(message.mid)
         return self._earlier.pop(message.mid, None) != checksum or not message.dup
 
     def confirm(self, letter: int) -> None:
         """The broker has answered that letter, so it has read every acknowledgement sent before it."""
-        while self._current and self._current[0][0] <= letter:
-            self._current.popleft()
+        while self._current and next(iter(self._current.values()))[0] <= letter:
+            self.changes[self._current.popitem(last=False)[0]] = None
 
     def expect_redeliveries(self) -> None:
         """A connection has ended, with no proof for the acknowledgements that are still open."""
-        self._earlier = dict(self.stored())
+        self._earlier |= {mid: checksum for mid, (_, checksum) in self._current.items()}
         self._current.clear()
 
     def expect_no_more(self) -> None:
         """The broker has redelivered all that it will, and may use those identifiers again."""
+        self.changes |= dict.fromkeys(self._earlier)
         self._earlier.clear()
-
-    def stored(self) -> list[tuple[int, int]]:
-        return [*self._earlier.items(), *((mid, checksum) for _, mid, checksum in self._current)]

@@ -1,7 +1,7 @@
 """The result message: one for every spectrum."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import orjson
 
@@ -11,8 +11,7 @@ from milkwatch_edge.times import format_time
 from milkwatch_edge.verdict import Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(NamedTuple):
     instrument: Instrument
     uid: str
     received: float

@@ -4,7 +4,8 @@
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from milkwatch_edge.config import Persistence
 from milkwatch_edge.feedback import Feedback
@@ -19,8 +20,7 @@ SETTLING = ("settling", "the line has only just been cleaned")
 UNSURE = ("state", "the line's latest state message could not be read")
 
 
-@dataclass(frozen=True, slots=True)
-class State:
+class State(NamedTuple):
     """Stored as JSON by field name, so a new field needs only a default.
 
     `since` is when the mode began, and `cleaned` whether the line has yet to settle after cleaning; `resumed` is
@@ -35,14 +35,13 @@ class State:
     cleaned: bool = False
     checksum: int | None = None
     judged_as: str | None = None
-    recent: Mapping[str, int] = field(default_factory=dict)
+    recent: Mapping[str, int] = {}
     alarms: tuple[str, ...] = ()
     resumed: float | None = None
     unsure: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Spectrum:
+class Spectrum(NamedTuple):
     """The event of a spectrum's arrival, with the model's verdict on it and the lab's on the model."""
 
     instrument: Instrument
@@ -54,31 +53,38 @@ class Spectrum:
     feedback: Feedback | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Switched:
+class Switched(NamedTuple):
     """The event of a state message. `switch` is None if it could not be read."""
 
     switch: Switch | None
     received: float
 
 
-@dataclass(frozen=True, slots=True)
-class Reloaded:
+class Reloaded(NamedTuple):
     instrument: Instrument
 
 
-@dataclass(frozen=True, slots=True)
-class Gap:
+class ClockStepped(NamedTuple):
+    """The event of the wall clock being set, by that many seconds."""
+
+    seconds: float
+
+
+class Gap(NamedTuple):
     """Readings that the instrument numbered but that never came."""
 
     missed: int
 
 
-def step(state: State, event: Spectrum | Switched | Reloaded) -> tuple[State, list[Result | Gap]]:
+def step(
+    state: State, event: Spectrum | Switched | Reloaded | ClockStepped
+) -> tuple[State, list[Result | Gap]]:
     if isinstance(event, Switched):
         return _switched(state, event), []
     if isinstance(event, Reloaded):
         return _specified_by(event.instrument.product(state.judged_as or state.product), state), []
+    if isinstance(event, ClockStepped):
+        return state._replace(since=state.since + event.seconds), []
     reading, feedback = event.reading, event.feedback
     # A number that falls is an instrument that started again, or sent a reading twice.
     missed = 0 if reading.seq is None or state.seq is None else max(reading.seq - state.seq - 1, 0)
@@ -89,12 +95,12 @@ def step(state: State, event: Spectrum | Switched | Reloaded) -> tuple[State, li
     verdict = _doubted(feedback.applied(event.verdict) if feedback else event.verdict, doubts)
 
     if reading.product_name != state.judged_as and shows_product(verdict):
-        state = replace(_specified_by(None, state), judged_as=reading.product_name)
+        state = _specified_by(None, state)._replace(judged_as=reading.product_name)
     checksum = reading.checksum
     signs = _signs(reading, verdict, missed, checksum == state.checksum) if state.mode == "production" else {}
     recent, alarms = _watched(state, signs, event.instrument.config.alarms)
     seq = state.seq if reading.seq is None else reading.seq
-    state = replace(state, seq=seq, checksum=checksum, recent=recent, alarms=alarms)
+    state = state._replace(seq=seq, checksum=checksum, recent=recent, alarms=alarms)
     raw = event.verdict.values if feedback and (feedback.adjust or feedback.limits) else None
     result = Result(event.instrument, event.uid, event.received, reading, verdict, raw, alarms)
     return state, [Gap(missed), result] if missed else [result]
@@ -107,14 +113,14 @@ def shows_product(verdict: Verdict) -> bool:
 
 def _switched(state: State, event: Switched) -> State:
     if not (switch := event.switch):
-        return replace(state, unsure=True)
+        return state._replace(unsure=True)
     mode = switch.mode or state.mode
     product = switch.product if "product" in switch.model_fields_set else state.product
     if mode != state.mode:
         return State(state.seq, mode, product, event.received, state.cleaned or mode == "cleaning")
     if product != state.product:
-        state = replace(_specified_by(None, state), product=product, judged_as=product)
-    return replace(state, unsure=False)
+        state = _specified_by(None, state)._replace(product=product, judged_as=product)
+    return state._replace(unsure=False)
 
 
 def _settling(state: State, event: Spectrum) -> State:
@@ -124,7 +130,7 @@ def _settling(state: State, event: Spectrum) -> State:
     elapsed = event.received - state.since
     if event.waited and time is not None and resumed is not None:
         elapsed = time - resumed
-    return replace(state, resumed=resumed, cleaned=elapsed < event.instrument.config.settle_seconds)
+    return state._replace(resumed=resumed, cleaned=elapsed < event.instrument.config.settle_seconds)
 
 
 def _doubted(verdict: Verdict, doubts: tuple[tuple[str, str], ...]) -> Verdict:
@@ -154,7 +160,7 @@ def _specified_by(product: Product | None, state: State) -> State:
         for alarm, bits in state.recent.items()
         if alarm in known or not alarm.startswith("specification:")
     }
-    return replace(state, recent=recent, alarms=tuple(alarm for alarm in state.alarms if alarm in recent))
+    return state._replace(recent=recent, alarms=tuple(alarm for alarm in state.alarms if alarm in recent))
 
 
 def _watched(

@@ -1,59 +1,35 @@
-"""The daemon's durable state: an outbox of undelivered messages, named values and the history, in SQLite.
+"""The daemon's durable state: an outbox of undelivered messages, named values, receipts and the history.
 
 Changes wait in memory until `commit` writes them all with one sync. A failed commit can be tried again.
 """
 
-import fcntl
+import errno
+import logging
 import secrets
 import sqlite3
-from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
 
+from milkwatch_edge.archive import Archive
 from milkwatch_edge.config import HistoryConfig
-from milkwatch_edge.errors import InputError
+from milkwatch_edge.damage import Damaged, is_damage
 from milkwatch_edge.history import History
+from milkwatch_edge.receipts import Receipts
+from milkwatch_edge.schema import FILE, open_database
 
-# Entry N takes a store from version N to N + 1. Add to the end; never edit an entry.
-MIGRATIONS = (
-    """
-    CREATE TABLE outbox (number INTEGER PRIMARY KEY, topic TEXT NOT NULL, payload BLOB NOT NULL);
-    CREATE TABLE memory (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
-    CREATE TABLE readings (
-        number INTEGER PRIMARY KEY, instrument TEXT NOT NULL, uid TEXT NOT NULL, id TEXT, time REAL NOT NULL,
-        received REAL NOT NULL, product TEXT, model TEXT, result BLOB NOT NULL, scores BLOB NOT NULL, lab BLOB
-    );
-    CREATE INDEX readings_by_uid ON readings (uid, instrument);
-    CREATE INDEX readings_by_id ON readings (id, instrument, time) WHERE id IS NOT NULL;
-    CREATE INDEX readings_by_time ON readings (instrument, time);
-    CREATE INDEX readings_with_lab ON readings (number) WHERE lab IS NOT NULL;
-    CREATE INDEX readings_without_lab ON readings (number) WHERE lab IS NULL;
-    CREATE TABLE tally (with_lab INTEGER NOT NULL);
-    INSERT INTO tally VALUES (0);
-    CREATE TRIGGER tally_insert AFTER INSERT ON readings WHEN new.lab IS NOT NULL
-        BEGIN UPDATE tally SET with_lab = with_lab + 1; END;
-    CREATE TRIGGER tally_update AFTER UPDATE OF lab ON readings
-        BEGIN UPDATE tally SET with_lab = with_lab + (old.lab IS NULL) - (new.lab IS NULL); END;
-    CREATE TRIGGER tally_delete AFTER DELETE ON readings WHEN old.lab IS NOT NULL
-        BEGIN UPDATE tally SET with_lab = with_lab - 1; END;
-    CREATE TABLE spectra (number INTEGER PRIMARY KEY, float32 BLOB NOT NULL);
-    CREATE TABLE axes (
-        model TEXT, instrument TEXT, last_reading INTEGER, float64 BLOB NOT NULL, PRIMARY KEY (model, instrument)
-    );
-    CREATE TABLE audit (
-        number INTEGER PRIMARY KEY, time REAL NOT NULL, instrument TEXT, kind TEXT NOT NULL, detail TEXT NOT NULL
-    );
-    CREATE TABLE lab_notes (
-        number INTEGER PRIMARY KEY, time REAL NOT NULL, instrument TEXT, kind TEXT NOT NULL, detail TEXT NOT NULL
-    );
-    """,
-)
-FILE = "milkwatch.db"
-CHECKPOINT_COMMITS = 50  # of single readings, these stay under the 1,000 pages at which SQLite steps in
-LETTER_BYTES = 1000  # about the most that a result takes in the outbox
+log = logging.getLogger(__name__)
+
+CHECKPOINT_COMMITS = 200  # of single readings, these stay under the 4,000 pages at which SQLite steps in
+LETTER_BYTES = 1100  # about the most that a result takes in the outbox
+
+
+class Unwritable(Exception):
+    """The disk does not take a commit."""
 
 
 class Letter(NamedTuple):
@@ -63,37 +39,32 @@ class Letter(NamedTuple):
 
 
 class Store:
-    """Holds a lock on its folder while it is open. `last` is the number of the latest committed letter."""
+    """`last` is the number of the latest committed letter. `times_full` counts the writes that met a full disk.
+
+    Any method may raise an error that `is_damage`.
+    """
 
     def __init__(self, folder: Path, limits: HistoryConfig | None = None) -> None:
         self._letters: list[Letter] = []
         self._delivered: set[int] = set()
-        self._commits = 0
         self._memories: dict[str, object] = {}
+        self._commits = self.times_full = 0
         # New at every start, so that not even a store put back from a backup gives a uid twice.
         self._run, self._uids = secrets.token_hex(6), 0
-        try:
-            folder.mkdir(mode=0o750, parents=True, exist_ok=True)
-            self._lock = (folder / "lock").open("ab")
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._db = _open(folder / FILE)
-            self.history = History(self._db, limits or HistoryConfig(), self.recall("last reading") or 0)
-            query = "SELECT count(*), coalesce(max(number), 0) FROM outbox"
+        archive = Archive(folder)
+        with ExitStack() as stack:
+            self._db = db = stack.enter_context(closing(open_database(folder / FILE)))
+            last_reading = self.recall("last reading") or 0
+            self.history = History(db, archive, limits or HistoryConfig(), last_reading)
+            self.receipts = Receipts(db.execute("SELECT mid, checksum FROM receipts"))
             self._stored: int
             self.last: int
-            self._stored, self.last = self._db.execute(query).fetchone()
-            # A killed daemon may have left its last commit unsynced. This sync covers that too.
-            self.remember("run", self._run)
-            self.commit()
-        except BlockingIOError:
-            self._lock.close()
-            raise InputError(f"{folder}: another daemon is using this state_dir; give each its own") from None
-        except OSError as error:
-            raise InputError(f"{folder}: cannot use this state_dir: {error.strerror}") from None
-        except sqlite3.Error as error:
-            raise InputError(
-                f"{folder / FILE}: cannot open the store: {error}; check the disk, or move a damaged store aside"
-            ) from None
+            self._stored, self.last = db.execute(
+                "SELECT count(*), coalesce(max(number), 0) FROM outbox"
+            ).fetchone()
+            stack.pop_all()
+        # A killed daemon may have left its last commit unsynced. With a change to write, the next one covers it.
+        self.remember("run", self._run)
 
     @property
     def undelivered(self) -> int:
@@ -118,6 +89,7 @@ class Store:
         self._delivered.add(number)
 
     def remember(self, name: str, value: object) -> None:
+        """A named tuple is stored by field name."""
         self._memories[name] = value
 
     def forget(self, name: str) -> None:
@@ -126,89 +98,89 @@ class Store:
     def recall(self, name: str) -> Any:
         """The value as JSON gives it back, or None."""
         if name in self._memories:
-            return orjson.loads(orjson.dumps(self._memories[name]))
+            return orjson.loads(_json(self._memories[name]))
         row = self._db.execute("SELECT value FROM memory WHERE name = ?", (name,)).fetchone()
-        return row and orjson.loads(row[0])
+        try:
+            return row and orjson.loads(row[0])
+        except orjson.JSONDecodeError:
+            raise Damaged(f"its value {name!r} is unreadable") from None
 
     def letters(self, after: int, limit: int, except_topics: Collection[str] = ()) -> list[Letter]:
         """The next committed, undelivered letters, oldest first."""
-        rows = self._db.execute(
+        query = (
             "SELECT number, topic, payload FROM outbox "
-            f"WHERE number > ? AND topic NOT IN ({','.join('?' * len(except_topics))}) ORDER BY number",
-            (after, *except_topics),
+            f"WHERE number > ? AND topic NOT IN ({','.join('?' * len(except_topics))}) ORDER BY number"
         )
-        letters: list[Letter] = []
-        for row in rows:
-            if len(letters) == limit:
-                break
-            if row[0] not in self._delivered:
-                letters.append(Letter(*row))
-        rows.close()
-        return letters
+        with closing(self._db.execute(query, (after, *except_topics))) as rows:
+            return list(islice((Letter(*row) for row in rows if row[0] not in self._delivered), limit))
 
     def commit(self) -> None:
-        """Returns once the changes are on the disk itself. Raises sqlite3.Error, and then keeps them."""
+        """Returns once the changes are on the disk itself. Raises Unwritable, and then keeps them."""
+        while True:
+            try:
+                return self._write()
+            except (sqlite3.Error, OSError) as error:
+                if is_damage(error):
+                    raise
+                if not (_is_full(error) and self._make_room()):
+                    raise Unwritable(str(error)) from None
+
+    def tidy(self) -> None:
+        """Fold the log into the file, if it is time. Left to SQLite, that would hold up some reading's commit."""
+        if self._commits >= CHECKPOINT_COMMITS:
+            self._checkpoint()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _write(self) -> None:
         self.remember("last reading", self.history.last)
-        memories = [
-            (name, orjson.dumps(value)) for name, value in self._memories.items() if value is not None
-        ]
-        forgotten = [(name,) for name, value in self._memories.items() if value is None]
+        memories = {name: None if value is None else _json(value) for name, value in self._memories.items()}
         with self._db:
-            self._db.executemany("DELETE FROM outbox WHERE number = ?", zip(self._delivered))
+            self._db.executemany("DELETE FROM outbox WHERE number = ?", zip(sorted(self._delivered)))
             self._db.executemany("INSERT OR REPLACE INTO outbox VALUES (?, ?, ?)", self._letters)
-            self._db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?)", memories)
-            self._db.executemany("DELETE FROM memory WHERE name = ?", forgotten)
+            self._update("memory", "name", memories)
+            self._update("receipts", "mid", self.receipts.changes)
             self.history.write((self.undelivered + len(self._letters)) * LETTER_BYTES)
         self.history.written()
+        self.receipts.changes.clear()
         self._commits += 1
         self.last += len(self._letters)
         self._stored += len(self._letters) - len(self._delivered)
         self._letters, self._delivered, self._memories = [], set(), {}
 
-    def tidy(self) -> None:
-        """Fold the log into the file, if it is time. Left to SQLite, that would hold up some reading's commit."""
-        if self._commits >= CHECKPOINT_COMMITS:
-            self._commits = 0
-            with suppress(
-                sqlite3.Error
-            ):  # the log keeps everything, and the next commit reports a failing disk
-                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+    def _update(self, table: str, key: str, changes: Mapping[Any, object]) -> None:
+        """Of a table of keys and values. None deletes."""
+        gone = [(name,) for name, value in changes.items() if value is None]
+        self._db.executemany(f"DELETE FROM {table} WHERE {key} = ?", gone)
+        new = [change for change in changes.items() if change[1] is not None]
+        self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", new)
 
-    def close(self) -> None:
-        self._db.close()
-        self._lock.close()
+    def _make_room(self) -> bool:
+        """Whether some history could go. Spectra go first, as deleting from the database takes room itself."""
+        log.warning("the disk is full, so the oldest history goes to make room for results")
+        self.times_full += 1
+        freed = self.history.shed_spectra()
+        self._checkpoint()
+        with suppress(sqlite3.OperationalError):
+            with self._db:
+                shed = self.history.shed_readings()
+            freed |= shed
+        return freed
 
-
-@contextmanager
-def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
-    """The store as it is now, to read while the daemon goes on writing."""
-    try:
-        with closing(sqlite3.connect(f"{(folder / FILE).absolute().as_uri()}?mode=ro", uri=True)) as db:
-            db.execute("BEGIN")
-            _version(db, folder / FILE)
-            yield db
-    except sqlite3.Error as error:
-        raise InputError(
-            f"{folder / FILE}: cannot read the store: {error}; has the daemon run, and may you read it?"
-        ) from None
-
-
-def _version(db: sqlite3.Connection, path: Path) -> int:
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > len(MIGRATIONS):
-        raise InputError(
-            f"{path}: the store is version {version}, and this milkwatch reads up to {len(MIGRATIONS)}; "
-            "upgrade milkwatch"
-        )
-    return int(version)
+    def _checkpoint(self) -> None:
+        self._commits = 0
+        with suppress(
+            sqlite3.OperationalError
+        ):  # the log keeps everything, and a commit reports a failing disk
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
-def _open(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path)
-    version = _version(db, path)
-    # FULL syncs the log at every commit; fullfsync makes that true on macOS as well.
-    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
-    db.execute("PRAGMA cache_size = -512")  # KiB: little is read back
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT")
-    return db
+def _is_full(error: sqlite3.Error | OSError) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+def _json(value: object) -> bytes:
+    return orjson.dumps(value, default=lambda record: record._asdict())

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
 
 MILLISECONDS_FROM = 1e11  # as seconds this is the year 5138; as milliseconds, 1973
 LATEST = 7.3e9  # the year 2201: anything later is in some other unit
@@ -25,8 +26,13 @@ def parse_time(value: object, zone: tzinfo | None, now: float) -> float:
 
 def format_time(seconds: float) -> str:
     """ISO 8601, with no more decimals than it needs of 0, 3 and 6."""
-    text = datetime.fromtimestamp(seconds, UTC).isoformat()[:-6]
-    return (text.removesuffix("000") if "." in text else text) + "Z"
+    whole, micro = divmod(round(seconds * 1e6), 1_000_000)
+    return _second(whole) + (f".{micro:06}".removesuffix("000") if micro else "") + "Z"
+
+
+@lru_cache(maxsize=16)
+def _second(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().removesuffix("+00:00")
 
 
 def _from_epoch(number: float) -> float:

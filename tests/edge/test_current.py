@@ -106,7 +106,7 @@ def test_a_new_model_starts_a_new_average_with_no_bad_moment(make_bench, make_mo
 
 
 def test_a_class_never_fills_the_tag_of_another_products_target(make_instrument):
-    average = Smoothed(values={"fat": 4}, labels={"kind": "cow"}, count=1, good_at=0, usable_at=0)
+    average = Smoothed(values={"fat": 4}, labels={"kind": "cow"}, readings=1, good_at=0, usable_at=0)
     tags = current(average, "production", make_instrument().config, ("fat", "urea", "kind"), 0)
     assert tags.values == {"fat": 4, "urea": None, "kind": "cow"}
 

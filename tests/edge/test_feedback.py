@@ -11,7 +11,7 @@ from milkwatch_edge.errors import InputError
 from milkwatch_edge.feedback import KEPT_CHECKS, Check, Feedback
 from milkwatch_edge.ledger import REPLACED_KEPT
 from milkwatch_edge.line_metrics import LineMetrics
-from milkwatch_edge.store import FILE
+from milkwatch_edge.schema import FILE
 from tests.rig.tiny_model import AXIS, spectrum
 
 LIMIT = {"fat": 0.2}

@@ -1,14 +1,15 @@
 """The history's limits, and the work that its queries take."""
 
+import math
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
 
 from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.history import DAY, LOG_ENTRIES, Row, audit_log, spectra
-from milkwatch_edge.store import FILE, Store
+from milkwatch_edge.store import Store, Unwritable
 
 LAB = b'{"fat":4}'
 
@@ -33,11 +34,15 @@ def numbers(store):
     return [row.number for row in store.history.after(0, 10**6)]
 
 
-def test_old_readings_go_and_those_with_lab_values_go_later(store):
+def with_spectra(store, folder):
+    return [row.number for row, _ in spectra(store._db, folder, "a", False)]
+
+
+def test_old_readings_go_and_those_with_lab_values_go_later(store, tmp_path):
     for days, lab in ((731, LAB), (729, LAB), (31, None), (29, None)):
         add(store, 1, days, lab)
     store.commit()
-    assert numbers(store) == [2, 4] == [n for (n,) in store._db.execute("SELECT number FROM spectra")]
+    assert numbers(store) == [2, 4] == with_spectra(store, tmp_path)
 
 
 def test_the_file_stays_near_its_limit_and_keeps_the_newest_and_the_tested(store, tmp_path):
@@ -47,9 +52,10 @@ def test_the_file_stays_near_its_limit_and_keeps_the_newest_and_the_tested(store
         add(store, 20, channels=1060)
     kept = numbers(store)
     assert kept[:5] == [1, 2, 3, 4, 5]
-    assert kept[-150:] == list(range(656, 806))
+    assert kept[-100:] == list(range(706, 806))
+    assert with_spectra(store, tmp_path) == kept
     store.close()
-    assert (tmp_path / FILE).stat().st_size < 1.3e6
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 1.3e6
 
 
 def test_tested_readings_cannot_crowd_out_those_that_await_the_lab(store):
@@ -85,7 +91,7 @@ def test_a_lowered_limit_is_reached_in_small_steps_with_no_new_reading(store):
 
 
 @pytest.mark.parametrize("tested", [0, 1], ids=["no lab", "old lab results"])
-def test_no_query_does_more_work_in_a_larger_history(store, tested):
+def test_no_query_does_more_work_in_a_larger_history(store, tmp_path, tested):
     def work():
         steps = []
         store._db.set_progress_handler(lambda: steps.append(1), 10)
@@ -100,7 +106,7 @@ def test_no_query_does_more_work_in_a_larger_history(store, tested):
         store.history.use("a", {"m": np.ones(2)})
         store.history.audit(None, "config", "")
         store.commit()
-        next(spectra(store._db, "a", False))
+        next(spectra(store._db, tmp_path, "a", False))
         store._db.set_progress_handler(None, 0)
         return len(steps)
 
@@ -112,6 +118,55 @@ def test_no_query_does_more_work_in_a_larger_history(store, tested):
     add(store, 4000 * tested, lab=LAB)
     add(store, 4000)
     assert work() < 1.2 * small
+
+
+def test_a_clock_that_leaps_ahead_erases_nothing_until_it_has_held_for_a_day(store, monkeypatch):
+    add(store, 3, lab=LAB)
+    now, running = time.time() + 1000 * DAY, time.monotonic()
+    for days, left in ((0.9, [1, 2, 3]), (1.1, [])):
+        monkeypatch.setattr(time, "time", lambda days=days: now + days * DAY)
+        monkeypatch.setattr(time, "monotonic", lambda days=days: running + days * DAY)
+        store.commit()
+        assert numbers(store) == left
+
+
+def test_a_reading_stamped_in_the_future_keeps_no_other_from_ageing(store):
+    for days in (-1000, 31, 29):
+        add(store, 1, days)
+    store.commit()
+    assert numbers(store) == [1, 3]
+
+
+def test_a_spectrum_that_a_power_cut_tore_is_left_out_and_hides_no_other(store, tmp_path):
+    add(store, 3, channels=50)
+    (file,) = (tmp_path / "spectra").iterdir()
+    whole = file.read_bytes()
+    for cut in range(2 * len(whole) // 3 + 1, len(whole) - 1, 3):
+        for tail in (b"", bytes(len(whole) - cut)):
+            file.write_bytes(whole[:cut] + tail)
+            assert with_spectra(store, tmp_path) == [1, 2]
+    add(store, 1, channels=50)
+    assert with_spectra(store, tmp_path) == [1, 2, 4]
+
+
+@pytest.mark.parametrize("owed", [False, True], ids=["", "owed to a Sparkplug host"])
+def test_a_full_database_gives_up_plain_history_for_results_and_then_refuses(store, tmp_path, owed):
+    add(store, 5, lab=LAB)
+    add(store, 2000)
+    store.history.owed_after = 1500 if owed else math.inf
+    store._db.execute("PRAGMA max_page_count = 1")  # no more than it has
+    with suppress(Unwritable):
+        for _ in range(1000):
+            store.post("topic", b" " * 600)
+            store.commit()
+    assert store.uncommitted_letters == 1
+    assert len(store.letters(0, 1000)) == store.last > 100
+    assert numbers(store) == [1, 2, 3, 4, 5, *range(1501, 2006 if owed else 0)]
+    assert with_spectra(store, tmp_path) == [1, 2, 3, 4, 5]
+    for number in range(1, 11):
+        store.mark_delivered(number)
+    store.commit()
+    assert store.uncommitted_letters == 0
 
 
 def test_an_axis_is_kept_as_long_as_its_readings(store):

@@ -46,6 +46,18 @@ def test_production_settles_after_cleaning(make_bench, modes, reasons):
     assert bench.read()["quality"] == "good"
 
 
+@pytest.mark.parametrize("leap", [3600, -3600])
+def test_setting_the_clock_neither_ends_the_settling_nor_draws_it_out(make_bench, leap):
+    bench = make_bench()
+    bench.state(mode="cleaning")
+    bench.state(mode="production")
+    bench.leap += leap
+    bench.elapsed += 29
+    assert bench.read()["reasons"] == ["settling"]
+    bench.elapsed += 2
+    assert bench.read()["quality"] == "good"
+
+
 @pytest.mark.parametrize("away", [0, 3600], ids=["cleaning in the backlog", "backlog after cleaning"])
 def test_a_backlog_settles_by_the_instruments_clock(make_bench, away):
     bench = make_bench()

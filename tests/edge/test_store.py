@@ -6,7 +6,8 @@ import pytest
 from milkwatch_edge.connection import Message
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.receipts import Receipts
-from milkwatch_edge.store import FILE, Store
+from milkwatch_edge.schema import FILE
+from milkwatch_edge.store import Store
 
 FIRST = Message("topic", b"same", 1, 1, False, False, 0.0, 0.0)
 AGAIN = FIRST._replace(dup=True)
@@ -37,13 +38,6 @@ def test_a_newer_store_is_refused(tmp_path):
         Store(tmp_path)
 
 
-def test_a_damaged_store_is_named_and_left_alone(tmp_path):
-    (tmp_path / FILE).write_bytes(b"?" * 5000)
-    with pytest.raises(InputError, match=FILE):
-        Store(tmp_path)
-    assert (tmp_path / FILE).read_bytes() == b"?" * 5000
-
-
 @pytest.mark.parametrize(
     ("message", "is_new"),
     [
@@ -54,10 +48,25 @@ def test_a_damaged_store_is_named_and_left_alone(tmp_path):
         (AGAIN._replace(topic="other"), True),
     ],
 )
-def test_a_redelivery_has_the_flag_the_identifier_and_the_content(message, is_new):
-    receipts = Receipts()
-    assert receipts.admit(FIRST, 1)
-    assert Receipts(receipts.stored()).admit(message, 2) == is_new
+def test_a_redelivery_has_the_flag_the_identifier_and_the_content(tmp_path, message, is_new):
+    with closing(Store(tmp_path)) as store:
+        assert store.receipts.admit(FIRST, 1)
+        store.commit()
+    with closing(Store(tmp_path)) as store:
+        assert store.receipts.admit(message, 2) == is_new
+
+
+def test_a_commit_writes_only_the_receipts_that_changed(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        for mid in range(1, 1001):
+            store.receipts.admit(FIRST._replace(mid=mid), mid)
+        store.commit()
+        before = store._db.total_changes
+        store.receipts.confirm(3)
+        store.commit()
+        assert store._db.total_changes - before < 10
+    with closing(Store(tmp_path)) as store:
+        assert [store.receipts.admit(AGAIN._replace(mid=mid), 0) for mid in (3, 4)] == [True, False]
 
 
 @pytest.mark.parametrize(("answered", "is_new"), [(4, False), (5, True)])

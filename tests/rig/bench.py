@@ -13,22 +13,26 @@ from milkwatch_edge.history import audit_log
 from milkwatch_edge.line import Line
 from milkwatch_edge.model import Model
 from milkwatch_edge.plant import Instrument
-from milkwatch_edge.store import Store, snapshot
+from milkwatch_edge.schema import snapshot
+from milkwatch_edge.store import Store
 from tests.rig.tiny_model import spectrum
 
 
 class Bench:
-    """`keys` are the instrument's config. The clock stands still, except that a test may add to `elapsed`."""
+    """`keys` are the instrument's config. The clock stands still, unless a test adds to `elapsed`.
+
+    Adding to `leap` sets the wall clock alone.
+    """
 
     def __init__(self, folder: Path, **keys: Any) -> None:
-        self.folder, self.keys, self.elapsed = folder, keys, 0.0
+        self.folder, self.keys, self.elapsed, self.leap = folder, keys, 0.0, 0.0
         self._start, self._counter = (time.time(), time.monotonic()), itertools.count()
         self.store = Store(folder)
         self.line = Line(self._instrument(), self.store)
 
     @property
     def now(self) -> float:
-        return self._start[0] + self.elapsed
+        return self._start[0] + self.elapsed + self.leap
 
     def reload(self, **keys: Any) -> None:
         self.keys |= keys

@@ -34,7 +34,7 @@ class Daemon(Process):
 
     @property
     def metrics_url(self) -> str:
-        return wait_until(lambda: re.search(r"http://\S+/metrics", self.log), "the metrics address")[0]
+        return str(wait_until(lambda: re.findall(r"http://\S+/metrics", self.log), "the metrics address")[-1])
 
     def scrape(self) -> str:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -60,3 +60,4 @@ class Bookmark:
         while self._taken and now - self._taken[0][0] >= self._doubt:
             _, self._certain = self._taken.popleft()
             self._store.remember(KEY, self._certain)
+            self._store.history.owed_after = self._certain

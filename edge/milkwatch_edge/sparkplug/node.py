@@ -14,7 +14,7 @@ from milkwatch_edge.daemon import Daemon
 from milkwatch_edge.sparkplug.bookmark import Bookmark, delivered
 from milkwatch_edge.sparkplug.publisher import Publisher
 from milkwatch_edge.sparkplug.session import WRAP, Identity, Session
-from milkwatch_edge.store import Store
+from milkwatch_edge.store import Store, Unwritable
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Node:
         self._session: Session | None = None
         self._publisher: Publisher | None = None
         self._retry_at, self._pause = 0.0, RETRY_SECONDS
-        delivered(store)  # the backlog starts here, however long the host takes to appear
+        store.history.owed_after = delivered(store)  # however long the host takes to appear
         online = Gauge("milkwatch_sparkplug_online", "1 from the births until the death.", registry=registry)
         online.set_function(lambda: self._publisher is not None)
 
@@ -53,9 +53,9 @@ class Node:
         if not session.ended:
             try:
                 self._publish(session)
-            except (
-                Exception
-            ):  # the readings matter more than this copy of them, which the next session replays
+            except sqlite3.Error:
+                raise
+            except Exception:  # the readings matter more than this copy, which the next session replays
                 log.exception("Sparkplug: cannot publish")
                 session.leave("publishing failed")
             session.connection.flush()
@@ -94,7 +94,7 @@ class Node:
         try:
             self._store.remember(BD_SEQ, following.bd_seq)
             self._store.commit()
-        except sqlite3.Error as error:
+        except Unwritable as error:
             dialled.result().drop()
             self._lost(f"cannot store bdSeq: {error}")
             return None

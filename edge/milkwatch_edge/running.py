@@ -1,0 +1,87 @@
+"""The daemon's life, from its config to its last commit."""
+
+import fcntl
+import gc
+import signal
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from milkwatch_edge import service
+from milkwatch_edge.config import load_config
+from milkwatch_edge.daemon import Daemon
+from milkwatch_edge.damage import count_aside, is_damage, set_aside
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.line_metrics import LineMetrics
+from milkwatch_edge.link import Link, node_name
+from milkwatch_edge.metrics import Metrics
+from milkwatch_edge.plant import load_plant
+from milkwatch_edge.reload import Reloader
+from milkwatch_edge.store import Store, Unwritable
+from milkwatch_edge.web import serving
+
+
+def run(path: Path, signals: list[int]) -> None:
+    """Until `signals` holds one other than SIGHUP. With a damaged store set aside, it starts over."""
+    gc.freeze()  # or the collector would now and then hold up a reading, to look through every module
+    folder = load_config(path).state_dir
+    try:
+        with _locked(folder):
+            while True:
+                try:
+                    return _serve(path, folder, signals)
+                except sqlite3.DatabaseError as error:
+                    if not is_damage(error):
+                        raise
+                    set_aside(folder, error)
+    except (sqlite3.Error, OSError, Unwritable) as error:
+        raise InputError(
+            f"{folder}: cannot use this state_dir: {error}; check the disk and its rights"
+        ) from None
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+    with (folder / "lock").open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder}: another daemon is using this state_dir; give each its own") from None
+        yield
+
+
+def _serve(path: Path, folder: Path, signals: list[int]) -> None:
+    plant, metrics, reloader = load_plant(path), Metrics(), Reloader(path)
+    config = plant.config
+    with (
+        closing(Store(folder, config.history)) as store,
+        closing(Link(plant, node := node_name(config, store), metrics)) as link,
+    ):
+        daemon, sparkplug = Daemon(plant, store, link, metrics), None
+        if config.sparkplug:
+            from milkwatch_edge.sparkplug.node import Node
+
+            sparkplug = Node(config.sparkplug, node, link.client_id, daemon, store, metrics.registry)
+        del plant  # a reload must be able to free its models
+        metrics.registry.register(LineMetrics(lambda: daemon.lines.values()))
+        metrics.damaged_stores.set_function(lambda: count_aside(folder))
+        with serving(config.metrics, metrics.registry, daemon):
+            watchdog = service.Watchdog()
+            service.notify("READY=1")
+            try:
+                while not set(signals) - {signal.SIGHUP}:
+                    if signal.SIGHUP in signals:
+                        signals.remove(signal.SIGHUP)
+                        reloader.ask()
+                    daemon.reload(reloader)
+                    daemon.turn()
+                    if sparkplug:
+                        sparkplug.turn()
+                    watchdog.feed()
+                service.notify("STOPPING=1")
+            finally:
+                if sparkplug:
+                    sparkplug.stop()
+            daemon.stop()

@@ -1,0 +1,99 @@
+"""The store's database: its versions, and opening it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from milkwatch_edge.errors import InputError
+
+FILE = "milkwatch.db"
+SETTINGS = """
+    PRAGMA page_size = 1024;     -- a commit rewrites about ten pages, however little each has changed
+    PRAGMA secure_delete = OFF;  -- some builds overwrite what is deleted
+    PRAGMA journal_mode = WAL;
+    PRAGMA wal_autocheckpoint = 4000;
+    PRAGMA synchronous = FULL;   -- syncs the log at every commit
+    PRAGMA fullfsync = ON;       -- makes that true on macOS as well
+    PRAGMA cache_size = -2000;   -- KiB
+"""
+# Entry N takes a store from version N to N + 1. Add to the end; never edit an entry.
+MIGRATIONS = (
+    """
+    CREATE TABLE outbox (number INTEGER PRIMARY KEY, topic TEXT NOT NULL, payload BLOB NOT NULL);
+    CREATE TABLE memory (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE readings (
+        number INTEGER PRIMARY KEY, instrument TEXT NOT NULL, uid TEXT NOT NULL, id TEXT, time REAL NOT NULL,
+        received REAL NOT NULL, product TEXT, model TEXT, result BLOB NOT NULL, scores BLOB NOT NULL, lab BLOB
+    );
+    CREATE INDEX readings_by_uid ON readings (uid, instrument);
+    CREATE INDEX readings_by_id ON readings (id, instrument, time) WHERE id IS NOT NULL;
+    CREATE INDEX readings_by_time ON readings (instrument, time);
+    CREATE INDEX readings_with_lab ON readings (number) WHERE lab IS NOT NULL;
+    CREATE INDEX readings_without_lab ON readings (number) WHERE lab IS NULL;
+    CREATE TABLE tally (with_lab INTEGER NOT NULL);
+    INSERT INTO tally VALUES (0);
+    CREATE TRIGGER tally_insert AFTER INSERT ON readings WHEN new.lab IS NOT NULL
+        BEGIN UPDATE tally SET with_lab = with_lab + 1; END;
+    CREATE TRIGGER tally_update AFTER UPDATE OF lab ON readings
+        BEGIN UPDATE tally SET with_lab = with_lab + (old.lab IS NULL) - (new.lab IS NULL); END;
+    CREATE TRIGGER tally_delete AFTER DELETE ON readings WHEN old.lab IS NOT NULL
+        BEGIN UPDATE tally SET with_lab = with_lab - 1; END;
+    CREATE TABLE spectra (number INTEGER PRIMARY KEY, float32 BLOB NOT NULL);
+    CREATE TABLE axes (
+        model TEXT, instrument TEXT, last_reading INTEGER, float64 BLOB NOT NULL, PRIMARY KEY (model, instrument)
+    );
+    CREATE TABLE audit (
+        number INTEGER PRIMARY KEY, time REAL NOT NULL, instrument TEXT, kind TEXT NOT NULL, detail TEXT NOT NULL
+    );
+    CREATE TABLE lab_notes (
+        number INTEGER PRIMARY KEY, time REAL NOT NULL, instrument TEXT, kind TEXT NOT NULL, detail TEXT NOT NULL
+    );
+    """,
+    """
+    -- New spectra go to the archive, and come into the table `spectra` with their first lab value.
+    CREATE TABLE receipts (mid INTEGER PRIMARY KEY, checksum INTEGER NOT NULL);
+    INSERT OR REPLACE INTO receipts
+        SELECT json_extract(pair.value, '$[0]'), json_extract(pair.value, '$[1]')
+        FROM memory, json_each(CAST(memory.value AS TEXT)) AS pair WHERE name = 'receipts';
+    DELETE FROM memory WHERE name = 'receipts';
+    """,
+)
+
+
+def open_database(path: Path) -> sqlite3.Connection:
+    """For writing, at the latest version."""
+    db = sqlite3.connect(path)
+    try:
+        version = _version(db, path)
+        db.executescript(SETTINGS)
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+@contextmanager
+def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
+    """The store as it is now, to read while the daemon goes on writing."""
+    try:
+        with closing(sqlite3.connect(f"{(folder / FILE).absolute().as_uri()}?mode=ro", uri=True)) as db:
+            db.execute("BEGIN")
+            _version(db, folder / FILE)
+            yield db
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{folder / FILE}: cannot read the store: {error}; has the daemon run, and may you read it?"
+        ) from None
+
+
+def _version(db: sqlite3.Connection, path: Path) -> int:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > len(MIGRATIONS):
+        raise InputError(
+            f"{path}: the store is version {version}, and this milkwatch reads up to {len(MIGRATIONS)}; "
+            "upgrade milkwatch"
+        )
+    return int(version)
