@@ -10,6 +10,7 @@ import onnxruntime
 from milkwatch_edge.axis import AxisError, Floats
 from milkwatch_edge.card import METADATA_KEY, parse_card
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.frames import check_channels
 from milkwatch_edge.verdict import Verdict, judge, refusals
 
 INPUT = "spectra"
@@ -69,6 +70,7 @@ class Model:
 
     def assess(self, spectra: Floats) -> list[Verdict]:
         """One verdict for each row of [N, channels], on the model's axis. No row affects another."""
+        check_channels(spectra, self.axis)
         spectra = np.asarray(spectra, dtype=np.float64)
         if spectra.ndim != 2 or spectra.shape[1] != self.axis.size:
             raise AxisError(f"the model takes rows of {self.axis.size} values, not shape {spectra.shape}")

@@ -8,6 +8,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from milkwatch import Calibrator, InputError, Model
+from milkwatch.regressors import PLS
+from milkwatch.steps import SNV
 from tests.rig.milk import QUICK, milk
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -49,7 +51,10 @@ def test_a_frame_with_its_channels_in_another_order_is_refused(name, order, recw
     x = pd.DataFrame(DATA.x, columns=map(name, DATA.axis))
     estimator = Calibrator(QUICK, axis=DATA.axis).fit(DATA.x, DATA.y)
     np.testing.assert_allclose(estimator.predict(x), estimator.predict(DATA.x))
-    for call in (estimator.predict, lambda frame: estimator.fit(frame, DATA.y)):
+    step, regressor = SNV().fit(x), PLS(components=2).fit(DATA.x, DATA.y[:, 0], axis=DATA.axis)
+    calls = estimator.predict, estimator.to_model().assess, step.transform, regressor.predict
+    for call in (*calls, lambda frame: estimator.fit(frame, DATA.y)):
+        call(x)
         with pytest.raises(InputError, match="another order"):
             call(x.iloc[:, order])
 

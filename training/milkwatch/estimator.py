@@ -16,10 +16,10 @@ from milkwatch.calibration import calibrate
 from milkwatch.columns import number
 from milkwatch.dataset import Dataset
 from milkwatch.export import Labels, model_file
-from milkwatch.frames import check_channels, fitted_axes
 from milkwatch.recipe import Recipe, read_recipe, with_options
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.frames import check_channels, fitted_axes
 from milkwatch_edge.model import Model
 
 

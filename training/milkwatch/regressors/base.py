@@ -13,6 +13,7 @@ from milkwatch.arrays import Array
 from milkwatch.dataset import Dataset
 from milkwatch.part import Part
 from milkwatch_edge.axis import Floats
+from milkwatch_edge.frames import check_channels, fitted_axes
 
 
 class Regressor(RegressorMixin, Part):
@@ -47,11 +48,13 @@ class Regressor(RegressorMixin, Part):
         self, X: ArrayLike, y: ArrayLike, axis: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Self:
         x, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=3)
+        self._axes = fitted_axes(X, axis)
         self.fit_dataset(Dataset.of(x, y, axis, groups))
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
+        check_channels(X, *getattr(self, "_axes", ()))  # a search fits without a frame
         return self.apply(validate_data(self, X, dtype=np.float64, reset=False))
 
 

@@ -13,6 +13,7 @@ from milkwatch.arrays import Array, namespace
 from milkwatch.dataset import Dataset
 from milkwatch.part import Part
 from milkwatch_edge.axis import Floats
+from milkwatch_edge.frames import check_channels, fitted_axes
 
 TINY = 1e-150  # the least divisor: a spectrum with nothing to normalise gives zeros, not NaN
 
@@ -46,11 +47,13 @@ class Step(TransformerMixin, Part):
     ) -> Self:
         """`axis` gives the channels' positions. Without it they are taken as evenly spaced, with no gap."""
         x = validate_data(self, X, dtype=np.float64, ensure_min_features=2)
+        self._axes = fitted_axes(X, axis)
         self.fit_dataset(Dataset.of(x, y if self.supervised else None, axis, groups))
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
+        check_channels(X, *getattr(self, "_axes", ()))  # a search fits without a frame
         return np.array(self.apply(validate_data(self, X, dtype=np.float64, reset=False)))
 
 
