@@ -18,10 +18,11 @@ from milkwatch_edge.config import HistoryConfig
 
 DAY = 86400.0
 PRUNED_AT_ONCE = 64  # on top of what a commit adds, so that no commit takes long
-PRUNED_BETWEEN_LOOKS = 32  # at the size
+PRUNED_BETWEEN_LOOKS = 16  # at the size
 PRUNE_EVERY = 32  # readings
 LEAP_SECONDS = 3600.0
 PLAIN, TESTED = "lab IS NULL", "lab IS NOT NULL"
+SIZES = "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size, tally"
 # Entries kept. Notes on lab results have a table of their own, so that a flood of them erases no change.
 Log = Literal["audit", "lab_notes"]
 LOG_ENTRIES: dict[Log, int] = {"audit": 50_000, "lab_notes": 5_000}
@@ -166,21 +167,26 @@ class History:
         self._db.execute(f"DELETE FROM axes WHERE last_reading < {oldest}", [self.last + 1])
 
     def _prune(self, most: int, room: float) -> None:
-        """Oldest first. Readings with lab values live longer, and make room only while they outnumber the rest.
-
-        If they never did, they would in the end leave no room for the readings that the lab has yet to answer.
-        """
         now, limits = self._now(), self.limits
         old = self._expired(PLAIN, now, limits.max_days, most)
         old += self._expired(TESTED, now, limits.max_days_with_lab, most)
         self._delete(old)
-        (with_lab,) = self._db.execute("SELECT with_lab FROM tally").fetchone()
-        kind = TESTED if with_lab > self.last - self._first_plain() else PLAIN
         for _ in range(most // PRUNED_BETWEEN_LOOKS):
-            if not (spare := self._oldest(kind, PRUNED_BETWEEN_LOOKS) if self._used() > room else []):
+            if not (spare := self._spare(room)):
                 break
             self._delete(spare)
         self.overdue = len(old) >= most or bool(spare)
+
+    def _spare(self, room: float) -> list[int]:
+        """The next to go, while the history is too large. Those with lab values only while they outnumber the rest.
+
+        If they never did, they would in the end leave no room for the readings that the lab has yet to answer.
+        """
+        pages, free, size, with_lab = self._db.execute(SIZES).fetchone()
+        first = self._first_plain()
+        if (pages - free) * size + self._archive.size_from(first) <= room:
+            return []
+        return self._oldest(TESTED if with_lab > self.last - first else PLAIN, PRUNED_BETWEEN_LOOKS)
 
     def _now(self) -> float:
         """A clock that leaps ahead is believed only after a day, so that a wrong one erases nothing."""
@@ -211,13 +217,6 @@ class History:
                     f"DELETE FROM {table} WHERE number IN ({','.join('?' * len(numbers))})", numbers
                 )
             self._archive.drop_before(self._first_plain())
-
-    def _used(self) -> int:
-        pages, free, size = (
-            self._db.execute(f"PRAGMA {name}").fetchone()[0]
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return int((pages - free) * size + self._archive.size_from(self._first_plain()))
 
 
 def spectra(

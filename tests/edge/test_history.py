@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 
+from milkwatch_edge.archive import READINGS_PER_FILE
 from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.history import DAY, LOG_ENTRIES, Row, audit_log, spectra
 from milkwatch_edge.store import Store, Unwritable
@@ -55,7 +56,7 @@ def test_the_file_stays_near_its_limit_and_keeps_the_newest_and_the_tested(store
     assert kept[-100:] == list(range(706, 806))
     assert with_spectra(store, tmp_path) == kept
     store.close()
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 1.3e6
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 1.1e6 + READINGS_PER_FILE * 1060 * 4
 
 
 def test_tested_readings_cannot_crowd_out_those_that_await_the_lab(store):
