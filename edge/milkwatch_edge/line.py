@@ -8,8 +8,6 @@ import time
 from collections import Counter, deque
 from typing import get_args
 
-import orjson
-
 from milkwatch_edge import lab
 from milkwatch_edge.batch import Assessed
 from milkwatch_edge.connection import Message
@@ -19,7 +17,7 @@ from milkwatch_edge.history import Row
 from milkwatch_edge.ledger import Ledger, Place
 from milkwatch_edge.notices import Switch, parse_notice
 from milkwatch_edge.plant import Instrument, Product
-from milkwatch_edge.result import Result
+from milkwatch_edge.result import Result, compact
 from milkwatch_edge.state import ClockStepped, Gap, Reloaded, Spectrum, State, Switched, step
 from milkwatch_edge.store import Store
 from milkwatch_edge.verdict import Quality, Verdict
@@ -178,11 +176,11 @@ class Line:
             product.name if product else None,
             product.model.id if product else None,
             encoded,
-            orjson.dumps(_scores(assessed) if fair else {}),
+            compact(_scores(assessed) if fair else {}),
         )
         spectrum = reading.spectrum
         history.add(row, None if verdict.quality == "bad" or isinstance(spectrum, Verdict) else spectrum)
-        self.trend.append(bytes(memoryview(encoded)))  # orjson's own buffer is several times larger
+        self.trend.append(encoded)
         self.last_received = result.received
         if verdict.quality == "good":
             self.last_good = verdict

@@ -15,7 +15,7 @@ from milkwatch_edge.verdict import Verdict, judge, refusals
 
 INPUT = "spectra"
 # onnxruntime keeps the memory of its largest batch for good, so a batch holds at most this many numbers.
-BATCH_VALUES = 1 << 15
+BATCH_VALUES = 1 << 16
 PROBE_TOLERANCE = 1e-5
 
 

@@ -132,7 +132,7 @@ def _numbers(items: object, name: str) -> Floats:
         if None in items:  # how JavaScript and many others write NaN
             raise _Refusal("non_finite", f"`{name}` holds null") from None
     else:
-        maybe_boolean = (numbers == 0) | (numbers == 1)
+        maybe_boolean = numbers == np.sign(numbers)
         if not np.count_nonzero(maybe_boolean) or bool not in set(map(type, items)):
             return numbers
     raise _Refusal("malformed", f"`{name}` holds something other than numbers")

@@ -11,6 +11,11 @@ from milkwatch_edge.times import format_time
 from milkwatch_edge.verdict import Verdict
 
 
+def compact(value: object) -> bytes:
+    """As JSON, to keep for a while: orjson's own buffer is several times larger."""
+    return bytes(memoryview(orjson.dumps(value)))
+
+
 class Result(NamedTuple):
     instrument: Instrument
     uid: str
@@ -60,4 +65,4 @@ class Result(NamedTuple):
             message["bands"] = verdict.bands
         if verdict.detail:
             message["detail"] = verdict.detail
-        return orjson.dumps(message)
+        return compact(message)
