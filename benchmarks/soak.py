@@ -20,8 +20,8 @@ import numpy as np
 import orjson
 import psutil
 
-from benchmarks.faults.trial import MODEL, SHIPPED_LIMITS, SPECTRUM
-from tests.rig.broker import Mosquitto
+from benchmarks.faults.trial import MODEL, SPECTRUM
+from tests.rig.broker import SHIPPED_LIMITS, Mosquitto
 from tests.rig.client import Collector
 from tests.rig.daemon import Daemon
 

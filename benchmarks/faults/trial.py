@@ -1,7 +1,6 @@
 """One scenario's broker, daemon, instrument and consumer, and the count at its end."""
 
 import random
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,16 +13,13 @@ import orjson
 from benchmarks.faults.clients import Consumer, Instrument
 from benchmarks.faults.proxy import Proxy
 from benchmarks.faults.tally import Answer, Tally, tally
-from tests.rig.broker import Mosquitto
+from tests.rig.broker import SHIPPED_LIMITS, Mosquitto
 from tests.rig.daemon import Daemon
 from tests.rig.processes import wait_until
 
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "tests/released/model-1.onnx"  # of simulated milk, on 133 channels
 SPECTRUM: list[float] = orjson.loads(MODEL.with_suffix(".json").read_bytes())["spectrum"]
-SHIPPED_LIMITS = "\n".join(
-    re.findall(r"^(?:max_|set_tcp_nodelay).*", (ROOT / "deploy/mosquitto.conf").read_text(), re.M)
-)
 
 
 class Trial:

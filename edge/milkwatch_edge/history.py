@@ -15,6 +15,7 @@ import numpy as np
 from milkwatch_edge.archive import FOLDER, READINGS_PER_FILE, Archive, Filed, Shelf
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.config import HistoryConfig
+from milkwatch_edge.schema import delete
 
 DAY = 86400.0
 PRUNED_AT_ONCE = 64  # on top of what a commit adds, so that no commit takes long
@@ -213,9 +214,7 @@ class History:
     def _delete(self, numbers: list[int]) -> None:
         if numbers:
             for table in ("readings", "spectra"):
-                self._db.execute(
-                    f"DELETE FROM {table} WHERE number IN ({','.join('?' * len(numbers))})", numbers
-                )
+                delete(self._db, table, "number", numbers)
             self._archive.drop_before(self._first_plain())
 
 

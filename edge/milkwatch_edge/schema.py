@@ -4,15 +4,18 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
+
+import orjson
 
 from milkwatch_edge.errors import InputError
 
 FILE = "milkwatch.db"
 SETTINGS = """
-    PRAGMA page_size = 1024;     -- a commit rewrites about ten pages, however little each has changed
+    PRAGMA page_size = 2048;     -- a commit rewrites about ten pages: smaller ones spare flash, larger ones CPU
     PRAGMA secure_delete = OFF;  -- some builds overwrite what is deleted
     PRAGMA journal_mode = WAL;
-    PRAGMA wal_autocheckpoint = 4000;
+    PRAGMA wal_autocheckpoint = 2500;
     PRAGMA synchronous = FULL;   -- syncs the log at every commit
     PRAGMA fullfsync = ON;       -- makes that true on macOS as well
     PRAGMA cache_size = -2000;   -- KiB
@@ -87,6 +90,15 @@ def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
         raise InputError(
             f"{folder / FILE}: cannot read the store: {error}; has the daemon run, and may you read it?"
         ) from None
+
+
+def delete(db: sqlite3.Connection, table: str, key: str, values: list[Any]) -> None:
+    """In one statement, which is several times quicker than one for each."""
+    if values:
+        db.execute(
+            f"DELETE FROM {table} WHERE {key} IN (SELECT value FROM json_each(?))",
+            [orjson.dumps(values).decode()],
+        )
 
 
 def _version(db: sqlite3.Connection, path: Path) -> int:

@@ -20,11 +20,11 @@ from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.damage import Damaged, is_damage
 from milkwatch_edge.history import History
 from milkwatch_edge.receipts import Receipts
-from milkwatch_edge.schema import FILE, open_database
+from milkwatch_edge.schema import FILE, delete, open_database
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_COMMITS = 200  # of single readings, these stay under the 4,000 pages at which SQLite steps in
+CHECKPOINT_COMMITS = 200  # of single readings, these stay under the 2,500 pages at which SQLite steps in
 LETTER_BYTES = 1100  # about the most that a result takes in the outbox
 
 
@@ -137,7 +137,7 @@ class Store:
         self.remember("last reading", self.history.last)
         memories = {name: None if value is None else _json(value) for name, value in self._memories.items()}
         with self._db:
-            self._db.executemany("DELETE FROM outbox WHERE number = ?", zip(sorted(self._delivered)))
+            delete(self._db, "outbox", "number", list(self._delivered))
             self._db.executemany("INSERT OR REPLACE INTO outbox VALUES (?, ?, ?)", self._letters)
             self._update("memory", "name", memories)
             self._update("receipts", "mid", self.receipts.changes)
@@ -151,8 +151,7 @@ class Store:
 
     def _update(self, table: str, key: str, changes: Mapping[Any, object]) -> None:
         """Of a table of keys and values. None deletes."""
-        gone = [(name,) for name, value in changes.items() if value is None]
-        self._db.executemany(f"DELETE FROM {table} WHERE {key} = ?", gone)
+        delete(self._db, table, key, [name for name, value in changes.items() if value is None])
         new = [change for change in changes.items() if change[1] is not None]
         self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", new)
 

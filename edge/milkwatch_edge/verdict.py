@@ -67,9 +67,9 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
     finite = np.all(np.isfinite(np.column_stack(list(outputs.values()))), axis=1).tolist()
     none = np.empty((len(outputs["t2"]), 0))
     columns = (outputs.get(name, none).tolist() for name in ("t2", "q", "values", "low", "high"))
-    limits, names = card.limits, [target.name for target in card.targets]
+    limits, ranges = card.limits, [(target.name, target.minimum, target.maximum) for target in card.targets]
     verdicts = []
-    for row, (t2, q, values, lows, highs) in enumerate(zip(*columns, strict=True)):
+    for row, (t2, q, numbers, lows, highs) in enumerate(zip(*columns, strict=True)):
         if not finite[row]:
             verdicts.append(bad("non_finite", "the model gives no finite answer for this spectrum"))
             continue
@@ -78,25 +78,16 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
         if reasons:
             worst = "q_bands" if q / limits.q >= t2 / limits.t2 else "t2_bands"
             bands = _leading_bands(limits.bands, outputs[worst][row])
-        for target, value, low, high in zip(card.targets, values, lows, highs, strict=True):
-            margin = (high - low) / 2
-            if not target.minimum - margin <= value <= target.maximum + margin:
-                reasons.append(f"range:{target.name}")
+        values, intervals = {}, {}
+        for (name, least, most), value, low, high in zip(ranges, numbers, lows, highs, strict=True):
+            values[name], intervals[name], margin = value, (low, high), (high - low) / 2
+            if not least - margin <= value <= most + margin:
+                reasons.append(f"range:{name}")
         found = _classified(card.classes, outputs, row) if card.classes else None
         if found and found.label is None:
             reasons.append("unknown_class")
-        verdicts.append(
-            Verdict(
-                "uncertain" if reasons else "good",
-                tuple(reasons),
-                dict(zip(names, values, strict=True)),
-                dict(zip(names, zip(lows, highs, strict=True), strict=True)),
-                t2,
-                q,
-                bands,
-                classification=found,
-            )
-        )
+        quality: Quality = "uncertain" if reasons else "good"
+        verdicts.append(Verdict(quality, tuple(reasons), values, intervals, t2, q, bands, None, found))
     return verdicts
 
 

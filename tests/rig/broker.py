@@ -1,12 +1,15 @@
 """A Mosquitto of one's own, on a free loopback port."""
 
 import getpass
+import re
 from pathlib import Path
 from typing import Self
 
 from tests.rig.processes import Process, find_tool, free_port
 
 TUNING = "max_queued_messages 200000\nset_tcp_nodelay true"
+SHIPPED = (Path(__file__).parents[2] / "deploy/mosquitto.conf").read_text()
+SHIPPED_LIMITS = "\n".join(re.findall(r"^(?:max_|set_tcp_nodelay).*", SHIPPED, re.M))
 
 
 class Mosquitto(Process):

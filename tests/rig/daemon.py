@@ -3,6 +3,7 @@
 import re
 import sys
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -12,16 +13,29 @@ from tests.rig.processes import PATIENCE, Process, wait_until
 
 
 class Daemon(Process):
-    """One instrument, `line1`, on the node `test`. `mqtt` and `instrument` add lines to those tables."""
+    """`mqtt` adds lines to that table, `instrument` to each instrument's, and `tables` to the end."""
 
-    def __init__(self, folder: Path, url: str, model: Path, mqtt: str = "", instrument: str = "") -> None:
+    def __init__(
+        self,
+        folder: Path,
+        url: str,
+        model: Path,
+        mqtt: str = "",
+        instrument: str = "",
+        tables: str = "",
+        lines: Sequence[str] = ("line1",),
+        node: str = "test",
+    ) -> None:
         folder.mkdir(exist_ok=True)
         self.config, self.state_dir = folder / "edge.toml", folder / "state"
         self.config.write_text(
-            'state_dir = "state"\nnode = "test"\n'
+            f'state_dir = "state"\nnode = "{node}"\n'
             f'[mqtt]\nurl = "{url}"\n{mqtt}\n'
             '[metrics]\nlisten = "127.0.0.1:0"\n'
-            f'[[instruments]]\nname = "line1"\nmodel = "{model}"\n{instrument}\n'
+            + "".join(
+                f'[[instruments]]\nname = "{name}"\nmodel = "{model}"\n{instrument}\n' for name in lines
+            )
+            + tables
         )
         super().__init__(
             [sys.executable, "-m", "milkwatch_edge", "run", str(self.config)], folder / "edge.log"
@@ -36,9 +50,9 @@ class Daemon(Process):
     def metrics_url(self) -> str:
         return str(wait_until(lambda: re.findall(r"http://\S+/metrics", self.log), "the metrics address")[-1])
 
-    def scrape(self) -> str:
+    def scrape(self, path: str = "/metrics") -> str:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(self.metrics_url, timeout=PATIENCE) as response:
+        with direct.open(self.metrics_url.removesuffix("/metrics") + path, timeout=PATIENCE) as response:
             return str(response.read().decode())
 
     def metric(self, name: str, **labels: str) -> float | None:
