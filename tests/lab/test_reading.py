@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from milkwatch.columns import is_blank, text
+from milkwatch.columns import is_blank, numbers, text
 from milkwatch.reading import Input, read_spectra
 from milkwatch.spectra import Spectra
 from milkwatch.writing import write_table
@@ -45,6 +45,8 @@ def read(tmp_path_factory):
         pytest.param(CLEAN.replace(",", " , "), id="padded"),
         pytest.param('"' + CLEAN.rstrip().replace(",", '","').replace("\n", '"\n"') + '"', id="quoted"),
         pytest.param(CLEAN.replace("0.1", "+.1").replace(",3\n", ",03.\n"), id="numbers that are not JSON"),
+        pytest.param(CLEAN.replace("-1", "(1.0)"), id="negative in brackets"),
+        pytest.param(CLEAN.replace("-1", "1.0-").replace(",", ";").replace(".", ","), id="minus last"),
         pytest.param(CLEAN.replace("b,", CLEAN.splitlines()[0] + "\nb,"), id="header again"),
         pytest.param("Milk spectra,2027\nsep=,\n" + CLEAN + "End of report\n", id="title and footer"),
         pytest.param(CLEAN.replace(",", "\t").encode("utf-16"), id="Excel's Unicode text"),
@@ -75,6 +77,74 @@ def test_x_y_pairs_read_the_same_however_they_were_saved(read, line, cell, value
     spectra = read("\n".join(map(line.format, axis, cells)))
     np.testing.assert_array_equal(spectra.axis, axis)
     np.testing.assert_array_equal(spectra.values, [[0.25] * 2100 + [value] + [0.25] * 399])
+
+
+X = np.arange(1000, 1600, 2)
+SHAPES = {
+    "noisy": np.random.default_rng(0).normal(0, 0.3, 300).round(4),
+    "a smooth band": np.exp(-(((X - 1250) / 150) ** 2)).round(6),
+    "rising": (np.linspace(0.1, 0.9, 300) ** 2).round(6),
+}
+COUNTS = (np.linspace(20, 60, 300) ** 2).round(2)
+
+
+def pairs(header, line, y, x=X, remark=lambda row: ""):
+    return header + "".join(
+        line.format(x=a, y=b) + remark(n) + "\n" for n, (a, b) in enumerate(zip(x, y, strict=True))
+    )
+
+
+def assert_is_one_spectrum(spectra, y, x=X):
+    assert (spectra.axis.tolist(), spectra.values.tolist()) == (x.tolist(), [y.tolist()])
+    assert spectra.columns == {"sample": ["a"]}
+
+
+@pytest.mark.parametrize("header", ["", "x,y\n", "Wavelength,Absorbance,Remarks\n", "nm,Absorbance,QC\n"])
+@pytest.mark.parametrize(
+    "remark",
+    [lambda row: ",ok", lambda row: "," + "spike, again" * (row == 250), lambda row: ",start" * (row == 0)],
+    ids=["every row", "one late row", "first row"],
+)
+def test_remarks_after_x_y_pairs_are_passed_over(read, header, remark):
+    assert_is_one_spectrum(read(pairs(header, "{x},{y}", COUNTS, remark=remark)), COUNTS)
+
+
+@pytest.mark.parametrize("header", ["nm,vat1,vat2", "nm,Intensity 1,Intensity 2"])
+def test_a_failed_spectrum_is_not_taken_for_remarks(read, header):
+    spectra = read(pairs(f"{header}\n", "{x},{y},overflow", COUNTS))
+    assert np.isnan(spectra.values).all(axis=1).tolist() == [False, True]
+
+
+def test_a_slipped_cell_is_not_taken_for_a_remark(read):
+    with pytest.raises(InputError, match="line 251: a number follows the value"):
+        read(pairs("", "{x},{y}", COUNTS, remark=lambda row: {7: ",spike", 250: ",5"}.get(row, "")))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("header", ["", "Scan by wavelength\n", "Absorbance,Wavelength (nm)\n"])
+@pytest.mark.parametrize("line", ["{y},{x}", "{y},{x},ok"])
+def test_y_x_pairs_read_as_x_y_pairs_do(read, shape, header, line):
+    spectra = read(pairs(header, line, SHAPES[shape]))
+    assert_is_one_spectrum(spectra, SHAPES[shape])
+    assert (spectra.unit, spectra.signal) == (("nm", "absorbance") if "nm" in header else (None, None))
+
+
+@pytest.mark.parametrize(("y", "x"), [(COUNTS, X), (SHAPES["rising"], X / 400)], ids=["counts", "microns"])
+def test_where_either_column_could_be_the_axis_a_header_settles_it(read, y, x):
+    with pytest.raises(InputError, match=r"line 1: .* may be y,x; say which it is with a header row"):
+        read(pairs("", "{y},{x}", y, x))
+    assert_is_one_spectrum(read(pairs("y,x\n", "{y},{x}", y, x)), y, x)
+    assert_is_one_spectrum(read(pairs("x,y\n", "{y},{x}", y, x)), x, y)
+
+
+def test_a_unit_above_rising_values_does_not_make_them_the_axis(read):
+    assert_is_one_spectrum(read(pairs("XUnits,nm\n", "{x},{y}", COUNTS)), COUNTS)
+
+
+@pytest.mark.parametrize("cell", ["(3.9)", "3.9-"])
+def test_a_marked_result_is_not_taken_for_a_negative(read, cell):
+    with pytest.raises(InputError, match=r"line 2, column 'fat': .* or -0\.52, without brackets"):
+        numbers(read(CLEAN.replace("3.9", cell)), "fat")
 
 
 def test_places_count_the_lines_of_the_file(read):

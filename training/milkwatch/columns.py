@@ -56,7 +56,7 @@ def numbers(spectra: Spectra, name: str) -> Floats:
         if not is_blank(cells[row]):
             raise InputError(
                 f"{places(spectra, name)[row]}, column {name!r}: {cells[row][:40]!r} is not a finite number; "
-                "write it like 3.95, or leave the cell empty if it was not measured"
+                "write it like 3.95 or -0.52, without brackets or marks, or leave the cell empty if it was not measured"
             )
     return values
 

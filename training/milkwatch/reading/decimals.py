@@ -29,7 +29,14 @@ _PLAIN = {
     for mark, group in OTHER.items()
 }
 _ORDINARY = re.compile(r"-?[0-9]+\.([0-9]{1,2}|[0-9]{4,})")  # most cells, and never in doubt
+_BOOKED = re.compile(r"\( *([\d.,][^()]*)\)|([\d.,].*)[-\u2212]")
 _NUMERALS = b"0123456789+-.eE, "
+
+
+def booked(cell: str) -> str | None:
+    """The digits of what may be a negative as bookkeeping writes it: `(0.2)` or `0.2-`."""
+    match = _BOOKED.fullmatch(cell)
+    return match and (match[1] or match[2]).strip()
 
 
 def readings(cell: str) -> dict[str, str]:
@@ -37,6 +44,8 @@ def readings(cell: str) -> dict[str, str]:
     cell = cell.strip()
     if _ORDINARY.fullmatch(cell):
         return {".": cell}
+    if cell.endswith((")", "-", "\u2212")) and (size := booked(cell)):
+        cell = f"-{size}"
     return {mark: cell.translate(_PLAIN[mark]) for mark, form in _WRITTEN.items() if form.fullmatch(cell)}
 
 

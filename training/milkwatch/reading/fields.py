@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 from milkwatch.columns import is_blank, key
 from milkwatch.reading.dates import iso_times
-from milkwatch.reading.decimals import OTHER, Decimals, is_number, marks_shown, readings
+from milkwatch.reading.decimals import OTHER, Decimals, booked, is_number, marks_shown, readings
 from milkwatch.reading.headers import is_numbering, names_axis, roughly
 from milkwatch.reading.settings import Input
 from milkwatch_edge.cells import unguarded
@@ -92,7 +92,10 @@ def _named(raw: Sequence[tuple[int, str, list[str]]], header: str, settings: Inp
 
 
 def _numbers(name: str, cells: list[str], places: Sequence[str], decimals: Decimals) -> list[str]:
-    """Any cell that is a number, written plainly. A column may have a decimal mark of its own."""
+    """Any cell that is a number, written plainly. A column may have a decimal mark of its own.
+
+    `(3.9)` and `2-` stay as they are: outside a spectrum, they may be a doubtful result or a grade.
+    """
     if decimals.sure and decimals.mark == "." and not _UNPLAIN.search("".join(cells)):
         return cells
     distinct = dict(zip(reversed(cells), reversed(places), strict=True))
@@ -106,5 +109,6 @@ def _numbers(name: str, cells: list[str], places: Sequence[str], decimals: Decim
         cell: decimals.plain(text, f"{distinct[cell]}, column {name!r}")
         or readings(text).get(OTHER[decimals.mark])
         for cell, text in bare.items()
+        if not booked(text)
     }
     return [plain.get(cell) or cell for cell in cells]

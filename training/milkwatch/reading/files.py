@@ -16,6 +16,7 @@ from milkwatch.reading.sources import sample_name
 from milkwatch.reading.table import read_table
 from milkwatch.reading.transposed import read_transposed
 from milkwatch.reading.workbook import is_workbook, sheets
+from milkwatch.reading.xy import axis_first, without_remarks
 from milkwatch.spectra import Spectra
 from milkwatch_edge.errors import InputError
 
@@ -31,10 +32,11 @@ def read_file(path: Path, settings: Input, *, alone: bool, forgiving: bool) -> S
     del content
 
     def read(grid: Grid) -> Spectra:
+        grid = axis_first(grid)
         found = find_axis(grid, settings)
         down = isinstance(found, Down)
         if isinstance(found, Down):
-            spectra = read_transposed(grid, found, settings)
+            spectra = read_transposed(without_remarks(grid, found), found, settings)
         else:
             spectra = read_table(grid, found.row, settings, forgiving)
         if len(spectra) == 1 and not has(spectra, "sample") and (down or not alone):

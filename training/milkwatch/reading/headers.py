@@ -92,6 +92,11 @@ def is_even(values: Floats) -> bool:
     return bool(ratios.size and np.mean((ratios > 0.45) & (ratios < 2.2)) >= 0.7)
 
 
+def is_in_range(values: Floats) -> bool:
+    """Of the size of nanometres or wavenumbers."""
+    return bool(values.min() >= 100 and values.max() < 50_000)
+
+
 def axis_of(texts: Sequence[str], decimals: Decimals, place: Callable[[int], str]) -> Floats:
     """The positions as numbers. They may have a decimal mark of their own. `place` says where the nth is."""
     if marks := marks_shown(texts[:200]) or marks_shown(texts[200:]):

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from milkwatch.reading.decimals import is_number
-from milkwatch.reading.headers import channels, is_even, is_numbering, names_axis, position, roughly
+from milkwatch.reading.headers import (
+    channels,
+    is_even,
+    is_in_range,
+    is_numbering,
+    names_axis,
+    position,
+    roughly,
+)
 from milkwatch.reading.rows import Grid, NoTableError
 from milkwatch.reading.settings import Input
 from milkwatch_edge.axis import Floats
@@ -109,21 +117,17 @@ def _likelier(grid: Grid, across: Across, down: Down) -> str | None:
     row_fits, column_fits = _is_spectral(across.positions), _is_spectral(down.positions)
     if down.labelled:
         names = is_numbering(across.positions) or not is_even(across.positions)
-        return "columns" if names or (column_fits and not _in_range(across.positions)) else None
+        return "columns" if names or (column_fits and not is_in_range(across.positions)) else None
     if column_fits:
         return "rows" if corner and row_fits and down.row == across.row + 1 else None
     if row_fits:
         return "rows"
     # The column counts up by one: serial numbers, or nanometres.
-    if _in_range(down.positions) and down.positions.size > 20:
-        return "rows" if corner and _in_range(across.positions) and across.positions.size > 50 else None
+    if is_in_range(down.positions) and down.positions.size > 20:
+        return "rows" if corner and is_in_range(across.positions) and across.positions.size > 50 else None
     return "rows" if corner else None
-
-
-def _in_range(positions: Floats) -> bool:
-    return bool(positions.min() >= 100 and positions.max() < 50_000)
 
 
 def _is_spectral(positions: Floats) -> bool:
     """Like wavelengths or wavenumbers, and unlike serial numbers or times."""
-    return _in_range(positions) and is_even(positions) and bool(np.median(np.abs(np.diff(positions))) != 1)
+    return is_in_range(positions) and is_even(positions) and bool(np.median(np.abs(np.diff(positions))) != 1)
