@@ -35,6 +35,12 @@ def test_using_a_model_imports_nothing_that_training_needs(command):
     assert not modules & {"scipy", "sklearn", "pandas", "onnx", "rich"}
 
 
+def test_scikit_learns_estimators_are_imported_only_to_be_fitted():
+    modules = set(python("import sys, milkwatch.report.prediction; print(*sys.modules)").stdout.split())
+    assert "milkwatch.steps" in modules
+    assert not modules & {"sklearn.ensemble", "sklearn.linear_model", "sklearn.svm"}
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
-from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 
 from milkwatch.arrays import Array
 from milkwatch.dataset import Dataset
@@ -53,6 +52,8 @@ class Boosting(Ensemble):
     features: Fraction = 0.3
 
     def grow(self, ticks: Floats, y: Floats, random_state: int) -> tuple[list[Any], float]:
+        from sklearn.ensemble import GradientBoostingRegressor
+
         model = GradientBoostingRegressor(
             n_estimators=self.trees,
             learning_rate=self.learning_rate,
@@ -74,6 +75,8 @@ class Forest(Ensemble):
     depth: Depth = 12
 
     def grow(self, ticks: Floats, y: Floats, random_state: int) -> tuple[list[Any], float]:
+        from sklearn.ensemble import RandomForestRegressor
+
         model = RandomForestRegressor(
             self.trees, max_depth=self.depth, max_features=1 / 3, random_state=random_state
         )

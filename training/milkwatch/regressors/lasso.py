@@ -1,7 +1,6 @@
 """Linear regressors with an L1 penalty, which leave most channels out."""
 
 import numpy as np
-from sklearn import linear_model
 
 from milkwatch.dataset import Dataset
 from milkwatch.folds import folds
@@ -28,6 +27,8 @@ class ElasticNet(Regressor):
     l1_ratio: Fraction = 0.5
 
     def learn(self, data: Dataset) -> None:
+        from sklearn import linear_model
+
         standard = Standard.of(data)
         z, y = standard.z, standard.y
         alpha = self.alpha * (np.abs(y @ z).max() / len(y) or 1)
@@ -52,6 +53,8 @@ def _start(z: Floats, y: Floats, l1: float, l2: float) -> Floats:
 
     The elastic net is a lasso with a ridge on its Gram matrix, which least-angle regression solves exactly.
     """
+    from sklearn import linear_model
+
     (n, p), coefficients = z.shape, np.empty(z.shape[1])
     if p <= GRAM_CHANNELS:
         gram = z.T @ z + n * l2 * np.eye(p)
@@ -70,6 +73,8 @@ class LassoLars(Regressor):
     name = "lasso_lars"
 
     def learn(self, data: Dataset) -> None:
+        from sklearn import linear_model
+
         standard = Standard.of(data)
         splits = [(np.flatnonzero(~held), np.flatnonzero(held)) for held in folds(data, FOLDS, data.seed)]
         coefficients = np.zeros(data.x.shape[1])

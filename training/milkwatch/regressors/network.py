@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from pydantic import Field
-from sklearn.neural_network import MLPRegressor
 
 from milkwatch.affine import Affine
 from milkwatch.arrays import Array, namespace
@@ -28,6 +27,8 @@ class Network(Regressor):
     decay: NotNegative = 0.1
 
     def learn(self, data: Dataset) -> None:
+        from sklearn.neural_network import MLPRegressor
+
         standard = Standard.of(data)
         model = MLPRegressor(
             hidden_layer_sizes=(self.hidden,),

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 from scipy.linalg import qr
-from sklearn import svm
 
 from milkwatch.arrays import Array
 from milkwatch.dataset import Dataset
@@ -35,6 +34,8 @@ class SVR(Regressor):
     degree: Annotated[int, Field(ge=1, le=10)] = 3
 
     def learn(self, data: Dataset) -> None:
+        from sklearn import svm
+
         constant = 1 / (self.gamma + 1)
         variance = {"linear": 1.0, "poly": self.gamma * constant, "rbf": self.gamma}[self.kernel]
         standard = Standard.of(data, variance)

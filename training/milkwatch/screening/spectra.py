@@ -49,7 +49,7 @@ def _gains(data: Dataset, threshold: float) -> Floats:
 
     No reference contradicts such a spectrum, since the views that normalise cannot see its fault.
     """
-    level = np.log(np.einsum("ij,ij->i", data.x, data.x)) / 2
+    level = np.log(_squares(data.x)) / 2
     offset = level - np.median(level)
     trusted = np.abs(offset) <= max(2 * robust_sd(offset), np.log(GAIN) / 2)
     if trusted.all() or len(np.unique(data.samples[trusted])) < FEWEST // 2:
@@ -59,6 +59,16 @@ def _gains(data: Dataset, threshold: float) -> Floats:
     excess, spread = level - fit.values, fit.spread
     odd = np.abs(excess) > np.maximum(threshold * robust_sd(excess / spread) * spread, np.log(GAIN))
     return np.where(odd & ~trusted & (np.maximum(*_distances(shapes)[:2]) < FAR / 4), np.exp(excess), 1)
+
+
+def _squares(x: Floats) -> Floats:
+    sums: Floats = np.einsum("ij,ij->i", x, x)
+    return sums
+
+
+def _differenced(x: Floats, order: int) -> Floats:
+    """Each row's sum of squared differences, a block at a time so that the spectra are not copied whole."""
+    return np.concatenate([_squares(np.diff(block, order)) for block in np.array_split(x, len(x) // 500 + 1)])
 
 
 def _quietened(x: Floats) -> Floats:
@@ -79,17 +89,16 @@ def _distances(x: Floats) -> tuple[Floats, Floats, Mask]:
     """
     x = _quietened(x)
     centred = x - np.median(x[:: len(x) // 1000 + 1], axis=0)
-    steps = np.diff(centred, axis=1)
-    t2, q = np.einsum("ij,ij->i", centred, centred), np.einsum("ij,ij->i", steps, steps)
+    t2, q = _squares(centred), _differenced(centred, 1)
     for _ in range(2):
         distance = np.maximum(t2 / (np.median(t2) or 1), q / (np.median(q) or 1))
         ordinary = np.flatnonzero(distance <= np.quantile(distance, 0.75))
         principal = Principal(x[ordinary[:: len(ordinary) // 300 + 1]])
         count = max(1, min(10, len(ordinary) // 6, len(principal.squares) // 2))
-        centred = x - principal.mean
-        scores, total = centred @ principal.loadings(count), np.einsum("ij,ij->i", centred, centred)
+        np.subtract(x, principal.mean, out=centred)
+        scores, total = centred @ principal.loadings(count), _squares(centred)
         t2 = (scores**2 / principal.squares[:count]).sum(axis=1)
         q = np.maximum(total - (scores**2).sum(axis=1), 1e-10 * np.median(total))
-    bends = np.diff(centred - scores @ principal.loadings(count).T, 2, axis=1)
-    rough = (np.einsum("ij,ij->i", bends, bends) > 4 * q) & (x.shape[1] >= 16)
+    centred -= scores @ principal.loadings(count).T
+    rough = (_differenced(centred, 2) > 4 * q) & (x.shape[1] >= 16)
     return t2 / (np.median(t2) or 1), q / (np.median(q) or 1), rough

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import numpy as np
 from pydantic import Field
-from sklearn.ensemble import RandomForestRegressor
 
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.part import Count, Share, parameters
@@ -176,6 +175,8 @@ class ForestImportance(Selector):
     level: Share = 0.05
 
     def choose(self, data: Dataset) -> Mask:
+        from sklearn.ensemble import RandomForestRegressor
+
         data, rng = data.averaged(), np.random.default_rng(data.seed)  # a sample's scans must move together
         ticks, y = np.rint(ruler(data.x)(data.x)), Standard.of(data).y
         forest = RandomForestRegressor(self.trees, max_features="sqrt", min_samples_split=6)

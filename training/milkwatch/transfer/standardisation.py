@@ -82,6 +82,7 @@ class Standardiser:
             np.median(np.abs(secondary)) + secondary.std()
         )
         self._taps: dict[float, Any] = {}
+        self._inverses: dict[float, Floats] = {}
         self._rests: dict[tuple[float, int], Floats] = {}
 
     def apply(self, candidates: Sequence[Setting], x: Floats) -> Floats:
@@ -119,9 +120,10 @@ class Standardiser:
         return np.linalg.eigh(self._given @ self._given.T)
 
     def _inverse(self, penalty: float) -> Floats:
-        squares, vectors = self._spectrum
-        inverse: Floats = vectors / (squares + penalty * squares.sum()) @ vectors.T
-        return inverse
+        if penalty not in self._inverses:
+            squares, vectors = self._spectrum
+            self._inverses[penalty] = vectors / (squares + penalty * squares.sum()) @ vectors.T
+        return self._inverses[penalty]
 
     def _tapped(self, stretch: float) -> Any:
         if stretch not in self._taps:
@@ -135,20 +137,22 @@ class Standardiser:
             self._taps[stretch] = band
         return self._taps[stretch]
 
-    def _weights(self, stretch: float) -> Floats:
-        """What to add to the plain gain: [p, 3], for the value, the slope and the curvature.
-
-        Noisy channels count for less, and a tap that the pairs hardly show stays near zero.
-        """
+    @cached_property
+    def _equations(self) -> tuple[Floats, Floats]:
+        """Each channel's normal equations for its taps, [p, 3, 3] and [p, 3]. Noisy channels count for less."""
         given = self._given
         terms = np.stack([given @ tap for tap in self._filters.taps], axis=-1)
         rest = self._wanted - self._gain * given
         weights = 1 / np.maximum((rest**2).mean(axis=0), np.median(rest**2) + 1e-12 * (given**2).mean())
-        gram = self._filters.pooled(
-            terms.transpose(1, 2, 0) @ terms.swapaxes(0, 1) * weights[:, None, None], stretch
-        )
-        moments = self._filters.pooled(np.einsum("npi,np->pi", terms, rest * weights), stretch)
-        ridge = 1e-3 * np.einsum("pii->pi", gram) + len(given) / self._gain**2
-        return np.linalg.solve(gram + ridge[:, :, None] * np.eye(3), moments[:, :, None])[:, :, 0].astype(
-            float
-        )
+        gram = terms.transpose(1, 2, 0) @ terms.swapaxes(0, 1) * weights[:, None, None]
+        return gram, np.einsum("npi,np->pi", terms, rest * weights)
+
+    def _weights(self, stretch: float) -> Floats:
+        """What to add to the plain gain: [p, 3], for the value, the slope and the curvature.
+
+        A tap that the pairs hardly show stays near zero.
+        """
+        gram, moments = (self._filters.pooled(side, stretch) for side in self._equations)
+        ridge = 1e-3 * np.einsum("pii->pi", gram) + len(self._given) / self._gain**2
+        weights: Floats = np.linalg.solve(gram + ridge[:, :, None] * np.eye(3), moments[:, :, None])[:, :, 0]
+        return weights

@@ -15,6 +15,7 @@ from milkwatch_edge.model import Model
 from milkwatch_edge.verdict import LARGEST
 
 PREDICTIONS = ("values", "probabilities")
+BATCH = 8  # scans mapped at once: more save little time, and each holds a spectrum for every candidate
 
 Outputs = Mapping[str, Array]
 
@@ -74,5 +75,8 @@ class Trial:
     def _scans(self, candidates: Sequence[Setting]) -> Iterator[tuple[int, Floats]]:
         for held in self._pairs.folds():
             standardiser = self.standardiser(~held)
-            for row in np.flatnonzero(held[self._pairs.secondary.samples]).tolist():
-                yield row, standardiser.apply(candidates, self.x[row : row + 1])[:, 0]
+            rows = np.flatnonzero(held[self._pairs.secondary.samples]).tolist()
+            for batch in (rows[start : start + BATCH] for start in range(0, len(rows), BATCH)):
+                yield from zip(
+                    batch, standardiser.apply(candidates, self.x[batch]).swapaxes(0, 1), strict=True
+                )
