@@ -41,6 +41,14 @@ def test_the_tables_times_and_another_topic_can_be_asked_for(replay, mosquitto, 
     assert collector.messages("plant/line1/raw")[7]["time"] == "2020-01-01T00:00:07Z"
 
 
+def test_a_recipe_says_how_to_read_the_table(replay, mosquitto, make_collector, tmp_path):
+    collector = make_collector(mosquitto.port, "milkwatch/#")
+    (tmp_path / "recipe.toml").write_text('input.columns = { sample = "time" }')
+    assert replay(mosquitto.url, "--recipe", tmp_path / "recipe.toml") == 0
+    wait_until(lambda: len(collector.heard) == len(FATS), "the spectra")
+    assert collector.messages("milkwatch/line1/spectrum")[7]["id"] == "2020-01-01T00:00:07Z"
+
+
 def test_a_refused_spectrum_is_an_error_that_says_where_to_go_on(replay, make_broker, tmp_path, capsys):
     (tmp_path / "acl").write_text("topic read #\n")
     broker = make_broker(f"allow_anonymous true\nacl_file {tmp_path / 'acl'}").start()
@@ -70,7 +78,7 @@ def test_tls_is_verified_and_the_password_is_used(replay, make_broker, tmp_path,
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ([], "cannot be reached"),
+        ([], "(Connection refused); is a broker running there?"),
         (["--instrument", "a/#"], "--instrument: this name becomes one level of a topic"),
         (["--topic", "a/+"], "--topic: name one topic"),
         (["--broker", "mqtt://lab:secret@127.0.0.1"], '--broker: write "mqtt://HOST:PORT"'),

@@ -96,7 +96,7 @@ def test_ctrl_c_during_the_search_ends_it_and_writes_nothing(tmp_path, request):
     command = [sys.executable, "-c", start, "train", data, "--target=fat", f"--out={tmp_path}/milk.onnx"]
     process = Process(command, tmp_path / "log").launch()
     request.addfinalizer(process.kill)
-    process.wait_for_log("validating (2 of 6)")
+    process.wait_for_log("validating, search 2 of 6")
     assert process.stop(signal.SIGINT) == 130
     assert all(line.startswith(("Screening", "Searching")) for line in process.log.splitlines())
     assert {path.name for path in tmp_path.iterdir()} == {"log", "milk.csv"}

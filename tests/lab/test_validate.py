@@ -71,6 +71,9 @@ def test_a_sound_model_passes(validate):
     assert found["targets"]["fat"]["passed"]
     assert "The limit of 0.05 is met" in text
     assert "RMSEP is 0.04 on 12 samples. The tests find no significant fault." in text
+    tests = found["targets"]["fat"]["tests"]
+    for name, start in {"bias": "  ± ", "sep": "  up to ", "slope": "  1 ± "}.items():
+        assert f"{start}{tests[name]['limit']:.3g} " in text
 
 
 def test_faults_are_named_in_plain_words(validate):

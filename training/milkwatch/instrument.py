@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,10 @@ class BrokerError(InputError):
     """The broker could not be reached, said no, or fell silent."""
 
 
+class NoBrokerError(BrokerError):
+    """Nothing took the connection."""
+
+
 class Client:
     """Publishes at QoS 1. Unlike the daemon it leaves no session behind, and a lost connection is final."""
 
@@ -69,8 +74,12 @@ class Client:
         address = self._config.url
         try:
             self._paho.connect(address.host, address.port)
+        except (ssl.SSLError, ConnectionResetError) as error:
+            raise BrokerError(f"no secure connection to the broker at {address}: {error}") from None
         except OSError as error:
-            raise BrokerError(f"the broker at {address} cannot be reached: {error}") from None
+            raise NoBrokerError(
+                f"nothing answers at {address} ({error.strerror or error}); is a broker running there?"
+            ) from None
         self._paho.loop_start()
         self._await_yes()
 

@@ -9,7 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from milkwatch_edge.errors import InputError
 
-Progress = Callable[[str, int, int], None]  # stage, done, total
+Progress = Callable[
+    [str, int, int], None
+]  # stage, done, total; a stage of several parts ends in what is counted
 
 
 def across_cores(

@@ -106,9 +106,11 @@ def attempts(
     data, everything = replace(data, seed=recipe.seed), list(range(len(data.targets)))
     shared = recipe.search.shares_work
     batches = [everything] if shared else [[target] for target in everything]
-    screened = across_cores("Screening", _screen, [(recipe, data, held) for held in splits], True, progress)
+    screened = across_cores(
+        "Screening, training set", _screen, [(recipe, data, held) for held in splits], True, progress
+    )
     tasks = [(recipe, data, *pair, batch) for pair in zip(splits, screened, strict=True) for batch in batches]
-    done = iter(across_cores("Searching and validating", _search, tasks, shared, progress))
+    done = iter(across_cores("Searching and validating, search", _search, tasks, shared, progress))
     return [_joined([next(done) for _ in batches]) for _ in splits]
 
 

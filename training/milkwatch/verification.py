@@ -53,6 +53,15 @@ class Checks:
     sep: Significance | None
     slope: Significance | None
 
+    def rows(self) -> list[tuple[str, Significance, str]]:
+        """Each test that could be made: its name, its result, and the values that it allows, in words."""
+        tests = (
+            ("Bias against 0", self.bias, "± "),
+            ("SEP against training", self.sep, "up to "),
+            ("Slope against 1", self.slope, "1 ± "),
+        )
+        return [(name, test, f"{start}{test.limit:.3g}") for name, test, start in tests if test]
+
 
 @dataclass(frozen=True)
 class Acceptance:

@@ -11,7 +11,7 @@ import numpy as np
 from milkwatch.atomic import replacing
 from milkwatch.columns import key, number, places, samples, text
 from milkwatch.commands.arguments import check_output
-from milkwatch.commands.inputs import add_reference, add_spectra, spectra_of
+from milkwatch.commands.inputs import add_input_recipe, add_reference, add_spectra, input_recipe, spectra_of
 from milkwatch.reading.combine import described
 from milkwatch.reading.sources import listed
 from milkwatch.spectra import Spectra
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_spectra(parser)
     add_reference(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="TABLE.csv", help="the table to write")
-    parser.add_argument("--recipe", type=Path, metavar="FILE", help="read as this recipe's [input] says")
+    add_input_recipe(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,12 +37,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(
             f"--out {out}: that would replace one of the files being read; remove it, or name another"
         )
-    recipe = None
-    if args.recipe:
-        from milkwatch.recipe import read_recipe
-
-        recipe = read_recipe(args.recipe)
-    spectra = spectra_of(args, recipe)
+    spectra = spectra_of(args, input_recipe(args))
     for name in spectra.columns:
         text(spectra, name)  # refuses a column that could be misread
     with replacing(out) as draft, draft.open("x", encoding="utf-8", newline="") as table:

@@ -52,6 +52,19 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--replicates", metavar="PATTERN", help="the suffix that tells replicates apart, as in '_[0-9]+'")
 
 
+def add_input_recipe(parser: argparse.ArgumentParser) -> None:
+    """For a command that only reads, and calibrates nothing."""
+    parser.add_argument("--recipe", type=Path, metavar="FILE", help="read as this recipe's [input] says")
+
+
+def input_recipe(args: argparse.Namespace) -> "Recipe | None":
+    if not args.recipe:
+        return None
+    from milkwatch.recipe import read_recipe
+
+    return read_recipe(args.recipe)
+
+
 def add_reference(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("lab results").add_argument
     add(

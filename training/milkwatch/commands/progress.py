@@ -23,7 +23,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
 
         def show(stage: str, done: int, total: int) -> None:
             if not console.is_terminal:
-                print(f"{stage} ({done + 1} of {total})" if total > 1 else stage, file=sys.stderr, flush=True)
+                print(f"{stage} {done + 1} of {total}" if total > 1 else stage, file=sys.stderr, flush=True)
             bar.update(task, description=stage, completed=done, total=total)
 
         yield show

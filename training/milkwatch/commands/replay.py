@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from milkwatch.columns import text, times
 from milkwatch.commands import arguments
-from milkwatch.commands.inputs import add_spectra, spectra_of
-from milkwatch.instrument import BrokerError, connected, messages
+from milkwatch.commands.inputs import add_input_recipe, add_spectra, input_recipe, spectra_of
+from milkwatch.instrument import BrokerError, NoBrokerError, connected, messages
 from milkwatch_edge.config import Level, MqttConfig, Topic, Topics
 from milkwatch_edge.credentials import Credentials, load_credentials
 from milkwatch_edge.errors import InputError
@@ -30,6 +30,7 @@ CONNECTION = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_spectra(parser)
+    add_input_recipe(parser)
     add("--broker", required=True, metavar="URL", help="mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS")
     add("--instrument", required=True, metavar="NAME", help="its name in the daemon's config")
     add("--rate", type=arguments.rate, metavar="PER_SECOND", help=f"default: {RATE:g}", default=RATE)
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config, credentials, topic = _settings(args)
-    spectra = spectra_of(args)
+    spectra = spectra_of(args, input_recipe(args))
     if args.keep_time:  # a missing column or a faulty cell is found before anything is sent
         text(spectra, "time")
         times(spectra)
@@ -52,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
             print(f"Sending {len(spectra)} spectra to {topic}, {args.rate:g} a second.", file=sys.stderr)
             for message in messages(spectra, rate=args.rate, keep_time=args.keep_time):
                 client.send(topic, message)
+    except NoBrokerError as error:
+        raise InputError(f"{error} Start one, or correct the host and port in --broker") from None
     except BrokerError as error:
         if client is None:
             raise InputError(f"{error}; check --broker, --protocol and the credentials") from None

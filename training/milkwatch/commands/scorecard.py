@@ -45,12 +45,9 @@ def _target(target: TargetResult) -> Iterator[list[str]]:
     if target.figures.repeatability is not None:
         header += ["Single RMSEP", "Repeatability"]
     yield aligned([header, *([name, *_figures(part)][: len(header)] for name, part in parts.items())])
-    tests = {"Bias against 0": target.tests.bias, "SEP against training": target.tests.sep}
-    tests["Slope against 1"] = target.tests.slope
     rows = [
-        (name, f"{t.value:.4g}", f"{t.limit:.3g}", f"{t.p:.2g}", "yes" if t.significant else "no")
-        for name, t in tests.items()
-        if t
+        (name, f"{t.value:.4g}", allowed, f"{t.p:.2g}", "yes" if t.significant else "no")
+        for name, t, allowed in target.tests.rows()
     ]
     if rows:
         yield aligned([("Test", "Value", "Allowed", "p", "Significant"), *rows])

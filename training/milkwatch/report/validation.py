@@ -68,18 +68,12 @@ def _target(target: Target, result: TargetResult) -> Iterator[Block]:
     points = result.points
     yield from residuals.agreement(target, points.reference, points.predicted, ~points.good, LABELS)
     yield _figures(result)
-    tests = (
-        ("Bias against 0", result.tests.bias),
-        ("SEP against the model's held-out error", result.tests.sep),
-        ("Slope against 1", result.tests.slope),
-    )
     rows = [
-        (n, t.value, t.limit, t.p, "significant" if t.significant else "not significant")
-        for n, t in tests
-        if t
+        (name, t.value, allowed, t.p, "significant" if t.significant else "not significant")
+        for name, t, allowed in result.tests.rows()
     ]
     if rows:
-        yield Table("Tests at 5%", ("Test", "Value", "Allowed departure", "p", "Outcome"), rows)
+        yield Table("Tests at 5%", ("Test", "Value", "Allowed", "p", "Outcome"), rows)
     if result.chart and result.chart.points:
         yield _control_chart(target, result.chart)
         broken = [
