@@ -28,10 +28,13 @@ def across_cores(
             -1 if len(tasks) > 1 else 1, prefer="threads" if threads else "processes", return_as="generator"
         )
         running = pool(delayed(_on_one_thread)(work, *task) for task in tasks)
-        for _ in tasks:
-            if progress:
-                progress(stage, len(results), len(tasks))
-            results.append(next(running))
+        try:
+            for _ in tasks:
+                if progress:
+                    progress(stage, len(results), len(tasks))
+                results.append(next(running))
+        except KeyboardInterrupt as interrupt:
+            running.throw(interrupt)  # joblib warns of unused results unless it sees the reason itself
     return results
 
 
