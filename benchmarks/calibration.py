@@ -1,6 +1,5 @@
 """The default calibration: `python -m benchmarks.calibration [accuracy] [subsets] [speed] [scale]`, or all four."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,20 +11,20 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from benchmarks.cohort import COHORT, DATA, geometric_mean, measured, recorded, rmse, split
+from benchmarks.cohort import COHORT, DATA, geometric_mean, measured, recorded, references, rmse, split
 from benchmarks.cost import side_by_side, train_command
+from benchmarks.parts import run_parts
 from benchmarks.peers import run_peer
 from benchmarks.recipes import fit
 from milkwatch import columns
 from milkwatch.recipe import Recipe
-from milkwatch.simulate import simulate_milk
+from milkwatch.simulate import TARGETS, simulate_milk
 from milkwatch.spectra import Spectra
 from milkwatch.training import train
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.model import Model
 
 PEERS = ("pls", "aom_blender", "spectoprep")
-SIMULATED = ("fat", "protein", "lactose", "total_solids")
 SUBSETS, SUBSET_SAMPLES = 10, 40
 
 
@@ -53,7 +52,7 @@ def accuracy() -> None:
         parts = split(name)
         model = Model(train(parts.train, targets, name=name)[0])
         outputs = model.run(parts.test.values)
-        y = np.column_stack([columns.numbers(parts.test, target) for target in targets])
+        y = references(parts.test, targets)
         inside = np.where(np.isnan(y), np.nan, (outputs["low"] <= y) & (y <= outputs["high"]))
         covered[name], alarms[name] = inside.ravel(), flagged(model, parts.test.values)
         for target, errors, hits in zip(targets, (outputs["values"] - y).T, inside.T, strict=True):
@@ -126,13 +125,13 @@ def speed() -> None:
         )
 
         milk = simulate_milk(150)
-        train_command(milk, SIMULATED, path)
+        train_command(milk, TARGETS, path)
         model, one = Model.load(path), milk.values[:1]
         usual = make_pipeline(
             FunctionTransformer(lambda x: (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)),
             FunctionTransformer(lambda x: savgol_filter(x, 11, 2, deriv=1)),
             PLSRegression(10, scale=False),
-        ).fit(milk.values, np.column_stack([columns.numbers(milk, target) for target in SIMULATED]))
+        ).fit(milk.values, references(milk, TARGETS))
         graph, verdict, peer = side_by_side(
             lambda: model.run(one), lambda: model.assess(one), lambda: usual.predict(one)
         )
@@ -153,7 +152,7 @@ def scale() -> None:
     sets = [simulate_milk(rows, replicates=1) for rows in (1000, 10_000, 200)]
     with TemporaryDirectory() as folder:
         for spectra in (*sets[:2], finer(sets[2], 14_416)):
-            cost = train_command(spectra, SIMULATED, model := Path(folder, "milk.onnx"))
+            cost = train_command(spectra, TARGETS, model := Path(folder, "milk.onnx"))
             print(
                 f"simulated {spectra.values.shape}: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} CPU s, "
                 f"{cost.megabytes:.0f} MB; model {model.stat().st_size / 1e6:.1f} MB"
@@ -161,6 +160,4 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    for part in (accuracy, subsets, speed, scale):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+    run_parts(accuracy, subsets, speed, scale)

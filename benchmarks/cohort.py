@@ -2,6 +2,7 @@
 
 import csv
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -41,6 +42,11 @@ def where(spectra: Spectra, column: str, value: str) -> Spectra:
 
 def measured(spectra: Spectra, target: str) -> Spectra:
     return spectra.take(np.flatnonzero(~np.isnan(columns.numbers(spectra, target))))
+
+
+def references(spectra: Spectra, targets: Sequence[str]) -> Floats:
+    """[rows, targets]."""
+    return np.column_stack([columns.numbers(spectra, target) for target in targets])
 
 
 @cache

@@ -16,7 +16,7 @@ from tempfile import TemporaryFile
 import psutil
 
 from milkwatch.spectra import Spectra
-from milkwatch.writing import write_table
+from milkwatch.writing import save_table
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,8 @@ def call_cost(call: Callable[[], object]) -> Cost:
     return cost
 
 
-def saved(spectra: Spectra, table: Path) -> Path:
-    with table.open("w", encoding="utf-8") as file:
-        write_table(spectra, file)
-    return table
-
-
 def train_command(spectra: Spectra, targets: Sequence[str], model: Path, *options: str | Path) -> Cost:
-    table = saved(spectra, model.with_suffix(".csv"))
+    table = save_table(spectra, model.with_suffix(".csv"))
     return milkwatch("train", table, *(f"--target={target}" for target in targets), "--out", model, *options)
 
 

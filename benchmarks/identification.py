@@ -1,6 +1,5 @@
 """Identification beside scikit-learn: `python -m benchmarks.identification [default] [unknown] [peak_sparse]`."""
 
-import sys
 import warnings
 from typing import Any
 
@@ -18,6 +17,7 @@ from sklearn.svm import SVC
 
 from benchmarks.cohort import split
 from benchmarks.cost import side_by_side
+from benchmarks.parts import run_parts
 from benchmarks.recipes import MODELS
 from milkwatch import columns
 from milkwatch.recipe import Recipe, read_recipe, with_options
@@ -127,6 +127,4 @@ if __name__ == "__main__":
     warnings.filterwarnings(
         "ignore", "y_pred contains classes not in y_true"
     )  # "unknown" is meant to be wrong
-    for part in (default, unknown, peak_sparse):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+    run_parts(default, unknown, peak_sparse)

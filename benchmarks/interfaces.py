@@ -16,13 +16,14 @@ import numpy as np
 from joblib import parallel_config
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.cost import Cost, call_cost, milkwatch, saved
+from benchmarks.cost import Cost, call_cost, milkwatch, train_command
 from milkwatch import Calibrator, Model, read_spectra
 from milkwatch.columns import numbers, samples
 from milkwatch.regressors import PLS
 from milkwatch.simulate import TARGETS, simulate_milk
 from milkwatch.spectra import Spectra
 from milkwatch.steps import SNV, SavitzkyGolay
+from milkwatch.writing import save_table
 from tests.rig.broker import Mosquitto
 
 USUAL = 1000
@@ -52,11 +53,11 @@ def only(spectra: Spectra, *names: str) -> Spectra:
 
 def commands(spectra: Spectra, folder: Path, model: Path, broker: str) -> Cases:
     table, bare = (
-        saved(spectra, folder / "milk.csv"),
-        saved(only(spectra, "sample", "time"), folder / "x.csv"),
+        save_table(spectra, folder / "milk.csv"),
+        save_table(only(spectra, "sample", "time"), folder / "x.csv"),
     )
     results = replace(only(spectra, "sample", "time", "fat"), axis=np.empty(0), values=spectra.values[:, :0])
-    lab, report = saved(results, folder / "lab.csv"), f"--report={folder}/report.html"
+    lab, report = save_table(results, folder / "lab.csv"), f"--report={folder}/report.html"
     (scans := folder / "scans").mkdir()
     for name, values in zip(samples(spectra), spectra.values, strict=True):
         (scans / f"{name}.csv").write_text("".join(map("{},{}\n".format, spectra.axis, values)))
@@ -75,8 +76,8 @@ def commands(spectra: Spectra, folder: Path, model: Path, broker: str) -> Cases:
         cases = {"--help": [], "inspect": [model], **cases}
     else:
         pairs = spectra.take(np.arange(int(PAIRS * len(spectra))))
-        primary = saved(pairs, folder / "primary.csv")
-        secondary = saved(replace(pairs, values=1.02 * pairs.values + 0.01), folder / "secondary.csv")
+        primary = save_table(pairs, folder / "primary.csv")
+        secondary = save_table(replace(pairs, values=1.02 * pairs.values + 0.01), folder / "secondary.csv")
         quick, out = f"--recipe={model.parent}/snv.toml", f"--out={folder}/out.onnx"
         cases |= {
             "validate --level": [model, table, report, "--level=kind", "--series=day"],
@@ -117,10 +118,7 @@ def measure(scratch: Path, broker: str, words: list[str], model: Path | None) ->
     if model:
         path.write_bytes(model.read_bytes())
     else:
-        table = saved(simulate_milk(USUAL // 2), scratch / "training.csv")
-        costs["train"] = {
-            USUAL: milkwatch("train", table, *(f"--target={t}" for t in TARGETS), "--out", path)
-        }
+        costs["train"] = {USUAL: train_command(simulate_milk(USUAL // 2), TARGETS, path)}
     for size in SIZES:
         (folder := scratch / str(size)).mkdir()
         spectra = milk(size)

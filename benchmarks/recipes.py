@@ -3,7 +3,6 @@
 A fit is one search on the training rows, on one thread and without outer folds, as the peers have none.
 """
 
-import sys
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,8 +10,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.cohort import COHORT, DATA, geometric_mean, measured, recorded, rmse, split
+from benchmarks.cohort import COHORT, DATA, geometric_mean, measured, recorded, references, rmse, split
 from benchmarks.cost import train_command
+from benchmarks.parts import run_parts
 from benchmarks.peers import run_peer
 from milkwatch import columns
 from milkwatch.blend import predict
@@ -85,7 +85,7 @@ def table() -> None:
             recipe, parts = read_recipe(MODELS / f"{file}.toml"), split(name)
             if name == "milk_nir":  # a recipe's water bands are in cm-1, and this axis is in nm
                 recipe = recipe.model_copy(update={"exclude": ()})
-            y = np.column_stack([columns.numbers(parts.test, target) for target in wanted])
+            y = references(parts.test, wanted)
             errors = (fit(recipe, parts.train, wanted, parts.test.values) - y).T
             cells += [rmse(e) if name == "milk_nir" else np.nanmedian(np.abs(e)) for e in errors]
         print(f"| `{file}` |", *(f"{cell:.3f} |" for cell in cells), flush=True)
@@ -104,6 +104,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    for part in (aom, blend, bayesian, table, memory):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+    run_parts(aom, blend, bayesian, table, memory)

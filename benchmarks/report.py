@@ -1,10 +1,10 @@
-"""What reports cost: `python -m benchmarks.report [time] [size]`, or both."""
+"""What reports cost: `python -m benchmarks.report [cpu_time] [size]`, or both."""
 
-import sys
 import time
 from dataclasses import replace
 
 from benchmarks.cohort import COHORT, split
+from benchmarks.parts import run_parts
 from milkwatch.assessing import assess
 from milkwatch.evidence.verify import verify
 from milkwatch.recipe import Recipe
@@ -61,6 +61,4 @@ def size() -> None:
 
 
 if __name__ == "__main__":
-    for name, benchmark in {"time": cpu_time, "size": size}.items():
-        if name in sys.argv[1:] or not sys.argv[1:]:
-            benchmark()
+    run_parts(cpu_time, size)

@@ -1,6 +1,5 @@
 """Instrument transfer: `python -m benchmarks.transfer [corn] [scale]`, or both."""
 
-import sys
 import time
 from dataclasses import replace
 
@@ -8,8 +7,9 @@ import numpy as np
 from chemotools.adaptation import PiecewiseDirectStandardization  # type: ignore[import-untyped]
 
 from benchmarks.calibration import faults, finer, flagged
-from benchmarks.cohort import COHORT, rmse, split
+from benchmarks.cohort import COHORT, references, rmse, split
 from benchmarks.cost import side_by_side
+from benchmarks.parts import run_parts
 from milkwatch import columns
 from milkwatch.simulate import simulate_milk
 from milkwatch.training import train
@@ -31,7 +31,7 @@ def corn() -> None:
     for instrument in ("mp5", "mp6"):
         parts = split("corn", instrument=instrument)
         assert columns.samples(parts.train) == columns.samples(primary)
-        x, y = parts.test.values, np.column_stack([columns.numbers(parts.test, name) for name in targets])
+        x, y = parts.test.values, references(parts.test, targets)
         ours, peer, covered, alarms = [], [], [], []
         for seed in range(DRAWS):
             rows = np.random.default_rng(seed).permutation(len(primary))[:PAIRS]
@@ -81,6 +81,4 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    for part in (corn, scale):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+    run_parts(corn, scale)

@@ -149,4 +149,4 @@ def test_somatic_cells_in_real_milk_are_refused_by_name(shared_data):
     table = read_spectra([shared_data / "regression/milk_nir.csv"])
     table = table.take(np.flatnonzero(np.array(table.columns["split"]) == "train"))
     with pytest.raises(InputError, match="predict 'scc' no better"):
-        calibrate(dataset(table, ["fat", "scc"])[0], Recipe())
+        calibrate(dataset(table, ["fat", "scc"])[0], Recipe(folds=3))

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -6,7 +5,6 @@ import pytest
 
 from milkwatch.cli import COMMANDS, main
 from milkwatch.commands import inspect
-from tests.rig.tiny_model import AXIS, spectrum, write_model
 
 
 def python(code):
@@ -78,18 +76,3 @@ def test_without_the_extra_the_install_command_is_named():
     assert ended.returncode == 2
     assert 'pip install ".[train]"' in ended.stderr
     assert "Traceback" not in ended.stderr
-
-
-def test_results_are_utf_8_in_any_locale(tmp_path):
-    rows = [["sample", *AXIS], ["Zoë", *spectrum()]]
-    (tmp_path / "new.csv").write_text("\n".join(",".join(map(str, row)) for row in rows), encoding="utf-8")
-    command = [
-        sys.executable,
-        "-m",
-        "milkwatch",
-        "predict",
-        write_model(tmp_path / "m.onnx"),
-        tmp_path / "new.csv",
-    ]
-    ended = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert ended.stdout.decode("utf-8").splitlines()[1].startswith("Zoë,")

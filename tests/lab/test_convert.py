@@ -14,7 +14,7 @@ from milkwatch.cli import main
 from milkwatch.columns import numbers, times
 from milkwatch.reading import Input, read_spectra
 from milkwatch.training import train
-from milkwatch.writing import write_table
+from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
 from tests.rig.milk import QUICK, table
 
@@ -47,8 +47,7 @@ def predictions(capsys, model, *spectra):
 def lab(tmp_path_factory):
     """The same milk as a plain table and as a lab has it, and a model of each."""
     folder, names = tmp_path_factory.mktemp("lab"), MILK.columns["sample"]
-    with (folder / "plain.csv").open("w") as file:
-        write_table(MILK, file)
+    save_table(MILK, folder / "plain.csv")
     header = ["Vat", *(f"p{n}" for n in range(MILK.axis.size))]
     rows = ([name, *values] for name, values in zip(names, MILK.values.tolist(), strict=True))
     save(folder / "export.txt", [["Molkerei Müller"], header, *rows])

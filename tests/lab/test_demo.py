@@ -47,7 +47,8 @@ def quick(tmp_path):
         rows = ([f"vat{row}", 4.5, 3, *spectrum(fat=4.25)] for row in range(60))
         write_rows([["Sample", "Fat", "Protein", *AXIS.tolist()], *rows], file)
     program = f"""
-import pathlib, sys, types
+import pathlib, signal, sys, types
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 from milkwatch.cli import main
 def train(spectra, targets, **_):
     assert (len(spectra), targets) == (42, ["fat", "protein"])

@@ -25,7 +25,7 @@ from milkwatch.regressors.trees import ruler
 from milkwatch.steps import SNV, PeakSparse, SavitzkyGolay
 from milkwatch.training import dataset, train
 from milkwatch.views import Views
-from milkwatch.writing import write_table
+from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model, open_session
 from tests.rig.milk import QUICK, shuffled, table
@@ -188,8 +188,7 @@ def test_the_figures_are_scikit_learns():
 def test_the_commands_train_predict_and_validate_classes(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, spectra in (("lab.csv", LAB), ("new.csv", NEW)):
-        with Path(name).open("w") as file:
-            write_table(spectra, file)
+        save_table(spectra, Path(name))
     Path("r.toml").write_text("folds = 2\nclassification = { steps = [['snv']], classifiers = ['plsda'] }")
     assert main(["train", "lab.csv", "--classify=product", "--recipe=r.toml", "--out=m.onnx"]) == 0
     assert "macro F1" in capsys.readouterr().out

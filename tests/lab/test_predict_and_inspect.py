@@ -22,7 +22,7 @@ def model(tmp_path_factory):
 
 
 def table(path, rows, axis=AXIS):
-    with path.open("w") as file:
+    with path.open("w", encoding="utf-8") as file:
         write_rows([["sample", *axis.tolist()], *([name, *values] for name, values in rows.items())], file)
     return str(path)
 
@@ -89,17 +89,26 @@ def test_a_sample_name_does_not_become_a_formula(predict):
     assert predict({"=1+1": spectrum()})[0]["sample"] == "'=1+1"
 
 
-def test_a_closed_pipe_is_quiet(model, tmp_path):
-    reader, writer = os.pipe()
-    os.close(reader)
-    command = [
+@pytest.fixture
+def command(model, tmp_path):
+    return [
         sys.executable,
         "-m",
         "milkwatch",
         "predict",
         model,
-        table(tmp_path / "a.csv", {"a": spectrum()}),
+        table(tmp_path / "a.csv", {"Zoë": spectrum()}),
     ]
+
+
+def test_results_are_utf_8_in_any_locale(command):
+    ended = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert ended.stdout.decode("utf-8").splitlines()[1].startswith("Zoë,")
+
+
+def test_a_closed_pipe_is_quiet(command):
+    reader, writer = os.pipe()
+    os.close(reader)
     ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, timeout=60)
     os.close(writer)
     assert (ended.returncode, ended.stderr) == (141, b"")

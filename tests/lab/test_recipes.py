@@ -14,7 +14,7 @@ from milkwatch.comparison import difference
 from milkwatch.export import Labels, model_file
 from milkwatch.parallel import on_cluster
 from milkwatch.recipe import Recipe, read_recipe, with_options
-from milkwatch.writing import write_table
+from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
 from tests.rig.milk import QUICK, milk, table
@@ -96,9 +96,7 @@ def test_screening_by_the_monitor_lists_a_spectrum_beyond_its_limits():
 
 @pytest.fixture
 def lab(tmp_path):
-    with (tmp_path / "lab.csv").open("w") as file:
-        write_table(table(40), file)
-    return str(tmp_path / "lab.csv")
+    return str(save_table(table(40), tmp_path / "lab.csv"))
 
 
 def test_a_models_recipe_reruns_from_the_file_or_from_its_toml(lab, tmp_path, capsys):

@@ -1,14 +1,18 @@
 """`milkwatch train`, as a user runs it."""
 
+import gc
 import signal
 import sys
+import time
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 from milkwatch.cli import main
+from milkwatch.parallel import across_cores
 from milkwatch.simulate import simulate_milk
-from milkwatch.writing import write_table
+from milkwatch.writing import save_table
 from milkwatch_edge.model import Model
 from tests.rig.milk import shuffled, table
 from tests.rig.processes import Process
@@ -18,23 +22,19 @@ pytestmark = pytest.mark.filterwarnings("error")
 RECIPE = 'folds = 3\n[search]\nname = "fixed"\npipelines = [{ regressor = "ridge" }]\n'
 
 
-def save(spectra, path):
-    with path.open("w", encoding="utf-8") as file:
-        write_table(spectra, file)
-    return str(path)
-
-
 @pytest.fixture
 def train(tmp_path, capsys):
     """Runs the command on a table with one wrong reference. Gives the status, the card if any, and both outputs."""
     milk, out = table(40), tmp_path / "milk.onnx"
     fat = list(milk.columns["fat"])
     extra = {"noise": shuffled(fat).tolist(), "Farm": list("abcd" * 10), "fat": [*fat[:6], "55", *fat[7:]]}
-    data = save(replace(milk, columns={**milk.columns, **extra}), tmp_path / "milk.csv")
+    data = save_table(replace(milk, columns={**milk.columns, **extra}), tmp_path / "milk.csv")
 
     def run(options, recipe=RECIPE):
         (tmp_path / "recipe.toml").write_text(recipe)
-        status = main(["train", data, f"--out={out}", f"--recipe={tmp_path}/recipe.toml", *options.split()])
+        status = main(
+            ["train", str(data), f"--out={out}", f"--recipe={tmp_path}/recipe.toml", *options.split()]
+        )
         return status, Model.load(out).card if out.exists() else None, *capsys.readouterr()
 
     return run
@@ -89,14 +89,24 @@ def test_a_mistake_exits_2_with_its_cause_and_writes_nothing(train, options, rec
     assert message in err
 
 
+def test_ctrl_c_between_two_results_leaves_no_warning(recwarn):
+    def interrupted(stage, done, total):
+        raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        across_cores("Waiting", time.sleep, [(0.05,)] * 6, True, interrupted)
+    gc.collect()
+    assert not recwarn.list
+
+
 def test_ctrl_c_during_the_search_ends_it_and_writes_nothing(tmp_path, request):
-    data = save(simulate_milk(200, replicates=1), tmp_path / "milk.csv")
+    data = save_table(simulate_milk(200, replicates=1), tmp_path / "milk.csv")
     # A shell starts its background jobs with SIGINT ignored, and Python leaves it so.
     start = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); import milkwatch.__main__"
-    command = [sys.executable, "-c", start, "train", data, "--target=fat", f"--out={tmp_path}/milk.onnx"]
+    command = [sys.executable, "-c", start, "train", str(data), "--target=fat", f"--out={tmp_path}/milk.onnx"]
     process = Process(command, tmp_path / "log").launch()
     request.addfinalizer(process.kill)
-    process.wait_for_log("validating, search 2 of 6")
+    process.wait_for_log("validating, search 1 of 6")
     assert process.stop(signal.SIGINT) == 130
     assert all(line.startswith(("Screening", "Searching")) for line in process.log.splitlines())
     assert {path.name for path in tmp_path.iterdir()} == {"log", "milk.csv"}

@@ -17,7 +17,7 @@ from milkwatch.transfer import transfer
 from milkwatch.transfer.pairs import paired
 from milkwatch.transfer.record import TransferRecord
 from milkwatch.transfer.standardisation import Filters, Standardiser, settings
-from milkwatch.writing import write_table
+from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model, open_session
 from tests.rig.milk import QUICK, shuffled
@@ -212,8 +212,7 @@ def test_the_command_reports_the_disagreement_and_the_unmatched(parent, pairs, t
     (tmp_path / "a.onnx").write_bytes(parent)
     secondary = named(elsewhere(pairs), ["stray", *columns.samples(pairs)[1:]])
     for name, spectra in (("a.csv", pairs), ("b.csv", secondary)):
-        with (tmp_path / name).open("w", encoding="utf-8") as file:
-            write_table(spectra, file)
+        save_table(spectra, tmp_path / name)
     command = ["transfer", "a.onnx", "--primary", "a.csv", "--secondary", "b.csv", "--out"]
     assert main([*command, "b.onnx"]) == 0
     out, err = capsys.readouterr()

@@ -33,6 +33,9 @@ class Difference:
     cohens_d: float
     verdict: str
 
+    def __str__(self) -> str:
+        return f"{self.mean:+.2g} ({self.low:+.2g} to {self.high:+.2g})"
+
 
 @dataclass(frozen=True)
 class Score:

@@ -1,14 +1,22 @@
 """Writing the plain table."""
 
 import io
+from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 import orjson
 
+from milkwatch.atomic import replacing
 from milkwatch.columns import has
 from milkwatch.spectra import Spectra
 from milkwatch_edge.cells import write_rows
+
+
+def save_table(spectra: Spectra, path: Path) -> Path:
+    with replacing(path) as draft, draft.open("x", encoding="utf-8", newline="") as file:
+        write_table(spectra, file)
+    return path
 
 
 def write_table(spectra: Spectra, file: TextIO) -> None:

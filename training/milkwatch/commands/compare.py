@@ -88,11 +88,4 @@ def _row(score: "Score") -> list[str]:
     cells = [score.target, score.recipe, f"{score.rmse:.4g}", f"{score.median_absolute:.3g}"]
     if not (d := score.difference):
         return [*cells, "", "", "", "", "the baseline"]
-    return [
-        *cells,
-        f"{d.mean:+.2g} ({d.low:+.2g} to {d.high:+.2g})",
-        d.test,
-        f"{d.p_corrected:.2g}",
-        f"{d.cohens_d:+.2f}",
-        d.verdict,
-    ]
+    return [*cells, str(d), d.test, f"{d.p_corrected:.2g}", f"{d.cohens_d:+.2f}", d.verdict]

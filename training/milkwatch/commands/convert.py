@@ -8,14 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from milkwatch.atomic import replacing
 from milkwatch.columns import key, number, places, samples, text
 from milkwatch.commands.arguments import check_output
 from milkwatch.commands.inputs import add_input_recipe, add_reference, add_spectra, input_recipe, spectra_of
 from milkwatch.reading.combine import described
 from milkwatch.reading.sources import listed
 from milkwatch.spectra import Spectra
-from milkwatch.writing import write_table
+from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.terminal import printable
 
@@ -40,8 +39,7 @@ def run(args: argparse.Namespace) -> int:
     spectra = spectra_of(args, input_recipe(args))
     for name in spectra.columns:
         text(spectra, name)  # refuses a column that could be misread
-    with replacing(out) as draft, draft.open("x", encoding="utf-8", newline="") as table:
-        write_table(spectra, table)
+    save_table(spectra, out)
     for line in (*_account(spectra), f"Wrote {out}."):
         print(printable(line))
     return 0

@@ -86,11 +86,4 @@ def _row(score: Score) -> list[Cell]:
     cells: list[Cell] = [score.recipe, score.rmse, score.median_absolute]
     if not (d := score.difference):
         return [*cells, "", "", "", "", "the baseline"]
-    return [
-        *cells,
-        f"{d.mean:+.2g} ({d.low:+.2g} to {d.high:+.2g})",
-        d.test,
-        d.p_corrected,
-        d.cohens_d,
-        d.verdict,
-    ]
+    return [*cells, str(d), d.test, d.p_corrected, d.cohens_d, d.verdict]
