@@ -115,6 +115,10 @@ def test_a_failed_spectrum_is_not_taken_for_remarks(read, header):
     assert np.isnan(spectra.values).all(axis=1).tolist() == [False, True]
 
 
+def test_a_comma_and_a_space_after_a_whole_position_are_no_decimal_mark(read):
+    assert_is_one_spectrum(read(pairs("x, y\n", "{x}, {y}", SHAPES["noisy"])), SHAPES["noisy"])
+
+
 def test_a_slipped_cell_is_not_taken_for_a_remark(read):
     with pytest.raises(InputError, match="line 251: a number follows the value"):
         read(pairs("", "{x},{y}", COUNTS, remark=lambda row: {7: ",spike", 250: ",5"}.get(row, "")))

@@ -34,6 +34,11 @@ class Row:
     def cells(self) -> list[str]:
         return self.first if self.rest is None else self.first + self.rest.split(self.separator)
 
+    @property
+    def length(self) -> int:
+        """How many cells there are, without splitting them."""
+        return len(self.first) + (0 if self.rest is None else self.rest.count(self.separator) + 1)
+
     @cached_property
     def filled(self) -> list[str]:
         """The cells, trimmed, up to the last one that holds anything."""
@@ -110,10 +115,11 @@ def _separator(lines: Sequence[str]) -> str:
     best = max("\t;|,", key=score)
     if not score(best)[1]:
         return " " if score(" ")[1] else ","
-    # In "400,5 0,81" the commas are decimal marks.
+    # In "400,5 0,81" the commas are decimal marks, and in "400, 0.81" they are not.
     words = cells(" ")
     spaced = score(" ")[0] >= max(score(best)[0], 1.5 * len(lines))
-    return " " if best == "," and spaced and all(is_number(w) for w in words if "," in w) else best
+    decimal = all(is_number(word) and not word.endswith(",") for word in words if "," in word)
+    return " " if best == "," and spaced and decimal else best
 
 
 def _rows(source: str, lines: Iterator[str], separator: str) -> Iterator[Row]:

@@ -95,7 +95,7 @@ def without_remarks(grid: Grid, down: Down) -> Grid:
     longer = [
         row
         for row in rows[down.row :]
-        if len(row.cells) > end and len(row.filled) > end and position(row.cell(down.column))
+        if row.length > end and len(row.filled) > end and position(row.cell(down.column))
     ]
     slipped = [row for row in longer if _holds_value(row.filled[end:], grid.separator)]
     if len(slipped) == len(longer):
