@@ -83,7 +83,8 @@ def instruments(stand: Stand) -> None:
     )
     for lines, daemon, before, (cpu, ratio) in zip(plants, daemons, started, costs, strict=True):
         print(
-            f"{len(lines)} instruments: {cpu:.0f} us a reading ({1 / ratio:.2f} of one's), {before:.0f} MB at the start and {resident_mb(daemon):.0f} after"
+            f"{len(lines)} instruments: {cpu:.0f} us a reading ({1 / ratio:.2f} of one's),",
+            f"{before:.0f} MB at the start and {resident_mb(daemon):.0f} after",
         )
 
 

@@ -1,11 +1,13 @@
 """Scenarios in which the daemon's disk fills up, or its store is damaged."""
 
 import sqlite3
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
 from benchmarks.faults.acl import USER, Acl
 from benchmarks.faults.trial import Trial
+from milkwatch_edge.link import MARK_AGAIN_SECONDS
 from milkwatch_edge.schema import FILE
 
 MOUNT = 'mount -t tmpfs -o size="$0" tmpfs "$1" && shift && exec "$@"'
@@ -35,6 +37,10 @@ def full_disk(trial: Trial) -> str:
     assert "cannot write to the store" in daemon.log
     assert not any(file.stat().st_size for file in (disk / "spectra").glob("*")), "some history was spared"
     held = daemon.metric("milkwatch_outbox_messages") or 0
+    trial.broker.stop()  # it then delivers again only some of what the daemon holds unacknowledged
+    trial.broker.start()
+    daemon.wait_for_log("subscribed to", 2)
+    time.sleep(2 * MARK_AGAIN_SECONDS)  # until the daemon takes the broker's silence for the end of its queue
     acl.allow()
     trial.wait_for_answer(waiting[0])
     (disk / "filler").unlink()

@@ -7,7 +7,7 @@ The system writes these files when it likes, so a power cut may cost the latest.
 import struct
 import zlib
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ class Archive:
             for _, uid, content in group:
                 parts += [f"{uid}\n".encode(), HEADER.pack(len(content), zlib.crc32(content)), content]
             before = self._sizes.setdefault(first, 0)
+            self.folder.mkdir(exist_ok=True)  # someone may have deleted it, to make room
             with _path(self.folder, first).open("ab") as file:
                 file.write(b"".join(parts))
                 self._sizes[first] = file.tell()
@@ -48,14 +49,23 @@ class Archive:
         first = _first(number)
         return self._size - self._sizes.get(first, 0) * (number - first) // READINGS_PER_FILE
 
-    def oldest_end(self) -> int | None:
-        """The first number after those of the oldest file."""
-        return next((first + READINGS_PER_FILE for first in self._sizes), None)
+    def drop_oldest(self) -> int | None:
+        """Delete one file, if there is any, and give the first number after its own."""
+        if (first := next(iter(self._sizes), None)) is None:
+            return None
+        self._drop([first])
+        return first + READINGS_PER_FILE
 
     def drop_before(self, number: int) -> None:
         """Delete the files that are for earlier readings only."""
-        while (end := self.oldest_end()) and end <= number:
-            first = end - READINGS_PER_FILE
+        self._drop(list(takewhile(lambda first: first + READINGS_PER_FILE <= number, self._sizes)))
+
+    def drop_after(self, number: int) -> None:
+        """Delete the files that are for later readings only, as when an older database has been put back."""
+        self._drop([first for first in self._sizes if first > number])
+
+    def _drop(self, files: list[int]) -> None:
+        for first in files:
             _path(self.folder, first).unlink(missing_ok=True)
             self._size -= self._sizes.pop(first)
 
@@ -64,13 +74,13 @@ class Shelf:
     """Reads an archive as it is now, quickest in order of number."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._open, self._content = folder, -1, b""
+        self._folder, self._loaded, self._content = folder, -1, b""
 
     def get(self, number: int, uid: str) -> bytes | None:
         """It is found by its uid, so what a crash has left half written hides nothing that follows."""
-        if (first := _first(number)) != self._open:
+        if (first := _first(number)) != self._loaded:
             try:
-                self._open, self._content = first, _path(self._folder, first).read_bytes()
+                self._loaded, self._content = first, _path(self._folder, first).read_bytes()
             except FileNotFoundError:
                 return None
         mark = f"{uid}\n".encode()

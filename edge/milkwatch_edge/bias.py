@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
-DAY = 86400.0
+from milkwatch_edge.times import DAY
+
 # All in units of the noise's variance. Nobody knows how fast an instrument drifts, so three Kalman filters assume
 # three rates for each day, and each counts as much as it has foreseen the lab's results.
 DRIFTS = (0.005, 0.05, 0.2)

@@ -70,9 +70,10 @@ def audit(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.times import format_time
 
     with snapshot(load_config(arguments.config).state_dir) as db:
-        for entry in audit_log(db):
-            detail = printable(entry.detail)
-            print(format_time(round(entry.time)), entry.instrument or "-", entry.kind, detail, sep="\t")
+        entries = list(audit_log(db))
+    for entry in entries:
+        detail = printable(entry.detail)
+        print(format_time(round(entry.time)), entry.instrument or "-", entry.kind, detail, sep="\t")
 
 
 def export(arguments: argparse.Namespace) -> None:

@@ -56,7 +56,7 @@ class Courier:
             self._refused.setdefault(letter.topic, letter)
             self._retry_at = min(self._retry_at, time.monotonic() + RETRY_SECONDS)
         else:
-            self._store.mark_delivered(letter.number)
+            self._store.mark_delivered(letter)
             if self._refused.get(letter.topic) is letter:
                 del self._refused[letter.topic]
                 self._reopened = True

@@ -27,7 +27,8 @@ def _password(config: MqttConfig) -> str | None:
     if config.password_credential:
         if not (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
             raise InputError(
-                "mqtt.password_credential: there are no credentials; add LoadCredential= to the unit"
+                "mqtt.password_credential: there are no credentials; add LoadCredential= to the unit, "
+                "or by hand, set CREDENTIALS_DIRECTORY"
             )
         return _read_password(Path(folder, config.password_credential), "password_credential")
     return _read_password(config.password_file, "password_file") if config.password_file else None
@@ -49,6 +50,9 @@ def _tls(config: MqttConfig) -> ssl.SSLContext:
     except OSError as error:
         raise InputError(f"mqtt.ca_file: cannot use {config.ca_file} as PEM certificates: {error}") from None
     if config.cert_file:
+        for key, path in (("cert_file", config.cert_file), ("key_file", config.key_file)):
+            if path and not os.access(path, os.R_OK):  # OpenSSL does not say which
+                raise InputError(f"mqtt.{key}: cannot read {path}; is it there, and may this user read it?")
         try:
             context.load_cert_chain(config.cert_file, config.key_file, password="")  # never prompts
         except OSError as error:

@@ -40,9 +40,7 @@ class Daemon:
         self._courier: Courier | None = None
         self._unacknowledged: list[int] = []
         self.store_failing = False
-        self._deferring = (
-            False  # leaving messages unread, for the broker to deliver again on a new connection
-        )
+        self._deferring = False  # leaving messages unread, for the broker to deliver on a new connection
         self._committed_at = self.turned_at = time.monotonic()
         self._shown_at, self._heartbeat = 0.0, 0
         self.lines: dict[str, Line] = {}
@@ -105,7 +103,7 @@ class Daemon:
                 if self._deferring and not (self._must_commit or self._courier.busy):
                     connection.disconnect()
         self._metrics.turned(arrivals, self._store.undelivered)
-        self._store.tidy()
+        self._store.fold_log()
 
     def stop(self) -> None:
         """Deliver what can be delivered quickly. The rest is safe in the store, or at the broker."""
@@ -127,7 +125,7 @@ class Daemon:
                 assert self._courier
                 self._receipts.confirm(self._courier.answered(notice))
             elif isinstance(notice, CaughtUp):
-                if not self._deferring:
+                if not (self._deferring or self.store_failing):  # or the broker may be holding some back
                     self._receipts.expect_no_more()
             elif isinstance(notice, Accepted):
                 self._connected(notice.session_present)
@@ -193,7 +191,7 @@ class Daemon:
                     arrivals.append(message.arrived)
             else:
                 for message, _ in run:
-                    self._notify(message)
+                    self._take_notice(message)
             self._must_commit = True
         return arrivals
 
@@ -201,7 +199,7 @@ class Daemon:
         topics = self._inputs[message.topic][0].instrument.topics
         return message.topic not in (topics.state, topics.reference)
 
-    def _notify(self, message: Message) -> None:
+    def _take_notice(self, message: Message) -> None:
         for line in self._inputs[message.topic]:
             try:
                 (line.switch if message.topic == line.instrument.topics.state else line.reference)(message)

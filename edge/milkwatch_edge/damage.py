@@ -12,23 +12,54 @@ from typing import Any
 import orjson
 
 from milkwatch_edge.archive import FOLDER
-from milkwatch_edge.history import Entry
-from milkwatch_edge.schema import FILE, open_database
+from milkwatch_edge.history import Entry, write_entries
+from milkwatch_edge.schema import FILE, checksum, insert, open_database, read_only
 
 log = logging.getLogger(__name__)
 
 ASIDE = "damaged-"
-TABLES = {"outbox": "number", "memory": "name", "receipts": "mid"}  # with their keys
+UNFINISHED, SAVED = f"new-{FILE}", f"saved-{FILE}"  # the store that will take the damaged one's place
 SUFFIXES = ("-wal", "-shm", "")
+WAL_MAGIC = bytes.fromhex("377f06")
 
 
 class Damaged(sqlite3.DatabaseError):
     """Damage that SQLite itself does not notice."""
 
 
+def verify(name: object, content: object, stored: object) -> None:
+    """A row of the outbox or the memory."""
+    if not (isinstance(name, str) and isinstance(content, bytes) and checksum(name, content) == stored):
+        raise Damaged(f"what it holds for {name!r} fails its checksum")
+
+
+def verify_files(folder: Path) -> None:
+    """SQLite would take an empty file for a new store, and a garbled log for an empty one."""
+    wal = folder / f"{FILE}-wal"
+    if not _size(folder / FILE) and (_size(wal) or any((folder / FOLDER).glob("*"))):
+        raise Damaged(f"{FILE} is empty or missing")
+    if _size(wal):
+        with wal.open("rb") as file:
+            if not WAL_MAGIC.startswith(file.read(len(WAL_MAGIC))):
+                raise Damaged(f"{wal.name} is garbled")
+
+
 def is_damage(error: BaseException) -> bool:
+    """JSON or UTF-8 that cannot be read is from the store: a message's own never gets this far."""
+    if isinstance(error, sqlite3.OperationalError) and "decode to UTF-8" in str(error):
+        return True
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return isinstance(error, Damaged) or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    corrupt = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return corrupt or isinstance(error, Damaged | orjson.JSONDecodeError)
+
+
+def fails_check(folder: Path) -> bool:
+    """A damaged row can cause any error at all in the code that reads it. This reads the whole file."""
+    try:
+        with read_only(folder) as db:
+            return bool(db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",))
+    except sqlite3.Error as error:
+        return is_damage(error)
 
 
 def count_aside(folder: Path) -> int:
@@ -37,29 +68,48 @@ def count_aside(folder: Path) -> int:
 
 def set_aside(folder: Path, cause: BaseException) -> None:
     """Replace the store by one with what is readable of all but its history."""
-    fresh = folder / f"new-{FILE}"
     for suffix in SUFFIXES:
-        Path(f"{fresh}{suffix}").unlink(missing_ok=True)
-    with closing(sqlite3.connect(folder / FILE)) as old, closing(open_database(fresh)) as new, new:
-        for table in TABLES:
-            for row in _readable(old, table):
-                new.execute(f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(row))})", row)
+        (folder / f"{UNFINISHED}{suffix}").unlink(missing_ok=True)
+    with closing(open_database(folder / UNFINISHED)) as new, new:
+        if _size(folder / FILE):
+            with read_only(folder) as old:
+                _salvage(old, new)
         (results,) = new.execute("SELECT count(*) FROM outbox").fetchone()
         detail = f"{cause}; {results} undelivered results are saved from it"
-        new.execute(
-            "INSERT INTO audit VALUES (NULL, ?, ?, ?, ?)", Entry(time.time(), None, "store damaged", detail)
-        )
-    aside = Path(mkdtemp(prefix=time.strftime(f"{ASIDE}%Y%m%dT%H%M%SZ-", time.gmtime()), dir=folder))
-    for name in (FOLDER, *(FILE + suffix for suffix in SUFFIXES)):
-        with suppress(FileNotFoundError):
-            (folder / name).rename(aside / name)
-    fresh.rename(folder / FILE)
-    log.error("the store is damaged, and is set aside in %s: %s", aside, detail)
+        write_entries(new, "audit", [Entry(time.time(), None, "store damaged", detail)])
+        new.commit()
+        new.execute("PRAGMA journal_mode = DELETE")  # folds the log in, or fails: closing would not say
+    log.error("the store is damaged: %s", detail)
+    (folder / UNFINISHED).rename(folder / SAVED)
+    finish_setting_aside(folder)
 
 
-def _readable(db: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...]]:
-    """Row by row, from each end up to the damage. The last column is JSON, which shows damage of its own."""
-    key = TABLES[table]
+def finish_setting_aside(folder: Path) -> None:
+    """Also at each start, as a crash may have come between two of these steps."""
+    if not (folder / SAVED).exists():
+        return
+    names = (FOLDER, *(FILE + suffix for suffix in SUFFIXES))
+    if parts := [folder / name for name in names if (folder / name).exists()]:
+        aside = Path(mkdtemp(prefix=time.strftime(f"{ASIDE}%Y%m%dT%H%M%SZ-", time.gmtime()), dir=folder))
+        for part in parts:
+            part.rename(aside / part.name)
+        log.error("the damaged store is set aside in %s", aside)
+    (folder / SAVED).rename(folder / FILE)
+
+
+def _salvage(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
+    """Rows of version 1 have no checksum."""
+    for table, key, width in (("outbox", "number", 3), ("memory", "name", 2)):
+        for row in _readable(old, table, key):
+            with suppress(TypeError, AttributeError):
+                sealed = (*row[:width], checksum(*row[width - 2 : width]))
+                if row in (sealed, row[:width]):
+                    insert(new, table, [sealed])
+    new.executemany("INSERT OR IGNORE INTO receipts VALUES (?, ?)", _readable(old, "receipts", "mid"))
+
+
+def _readable(db: sqlite3.Connection, table: str, key: str) -> Iterator[tuple[Any, ...]]:
+    """Row by row, from each end up to the damage."""
     for beyond, order, start in ((">", "ASC", -1), ("<", "DESC", b"")):  # SQLite sorts numbers, text, bytes
         query = f"SELECT * FROM {table} WHERE {key} {beyond} ? ORDER BY {key} {order} LIMIT 1"
         seen, row = set(), (start,)
@@ -67,8 +117,8 @@ def _readable(db: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...]]:
             db.execute("PRAGMA writable_schema = ON")  # or SQLite reads nothing of a file that is cut short
             while (row := db.execute(query, row[:1]).fetchone()) and row[0] not in seen:
                 seen.add(row[0])
-                with suppress(orjson.JSONDecodeError):
-                    orjson.loads(str(row[-1]) if isinstance(row[-1], int) else row[-1])
-                    yield row
-            if not row:
-                return
+                yield row
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

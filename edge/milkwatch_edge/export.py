@@ -5,6 +5,7 @@ import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import orjson
@@ -36,8 +37,10 @@ def exported(
         )
 
     models, names, latest = Counter[str | None](), dict[str, str](), None
+    last = 0
     for row, _ in chosen():
         models[latest := row.model] += 1
+        last = row.number
         names |= {key(name): name for name in orjson.loads(row.lab or b"{}")}
     if not models:
         place = f"{instrument!r}{f' for the product {product!r}' * bool(product)}"
@@ -52,10 +55,11 @@ def exported(
             log.warning(
                 "%d readings of %s are left out, as they do not fit %s: %s", count, model, latest, error
             )
+    db.rollback()
     yield [*LABELS, *_headers(names.values()), *axis.tolist()]
-    for row, values in chosen():
+    for row, values in takewhile(lambda pair: pair[0].number <= last, chosen()):
         if row.model in aligned:
-            lab = {key(name): value for name, value in orjson.loads(row.lab or b"{}").items()}
+            lab = row.lab_values()
             label, quality = row.id and CONTROL.sub(" ", row.id), orjson.loads(row.result)["quality"]
             channels = (f"{value:.9g}" for value in aligned[row.model](values))
             yield [

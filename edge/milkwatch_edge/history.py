@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+import orjson
 
 from milkwatch_edge.archive import FOLDER, READINGS_PER_FILE, Archive, Filed, Shelf
 from milkwatch_edge.axis import Floats
+from milkwatch_edge.cells import key
 from milkwatch_edge.config import HistoryConfig
-from milkwatch_edge.schema import delete
+from milkwatch_edge.schema import delete, sizes
+from milkwatch_edge.times import DAY, CautiousClock
 
-DAY = 86400.0
 PRUNED_AT_ONCE = 64  # on top of what a commit adds, so that no commit takes long
 PRUNED_BETWEEN_LOOKS = 16  # at the size
 PRUNE_EVERY = 32  # readings
-LEAP_SECONDS = 3600.0
+READ_AT_ONCE = 256
 PLAIN, TESTED = "lab IS NULL", "lab IS NOT NULL"
-SIZES = "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size, tally"
 # Entries kept. Notes on lab results have a table of their own, so that a flood of them erases no change.
 Log = Literal["audit", "lab_notes"]
 LOG_ENTRIES: dict[Log, int] = {"audit": 50_000, "lab_notes": 5_000}
@@ -48,6 +49,10 @@ class Row(NamedTuple):
     scores: bytes
     lab: bytes | None = None
 
+    def lab_values(self) -> dict[str, float]:
+        """By the `key` of each name."""
+        return {key(name): value for name, value in orjson.loads(self.lab or b"{}").items()}
+
 
 class Entry(NamedTuple):
     time: float
@@ -63,10 +68,13 @@ class History:
     `owed_after` are still to be delivered from here, so a full disk does not take them.
     """
 
-    def __init__(self, db: sqlite3.Connection, archive: Archive, limits: HistoryConfig, last: int) -> None:
+    def __init__(
+        self, db: sqlite3.Connection, archive: Archive, limits: HistoryConfig, last: int, clock: CautiousClock
+    ) -> None:
         self._db, self._archive, self.limits, self.last = db, archive, limits, last
         self.owed_after = math.inf
-        self._offset, self._agreed_at = time.time() - time.monotonic(), time.monotonic()
+        self._clock = clock
+        archive.drop_after(last)
         self._rows: dict[int, Row] = {}
         self._spectra: list[Filed] = []
         self._entries: dict[Log, list[Entry]] = {}
@@ -125,10 +133,7 @@ class History:
         )
         self._keep_spectra([row for row in self._rows.values() if row.lab])
         for log, entries in self._entries.items():
-            db.executemany(f"INSERT INTO {log} VALUES (NULL, ?, ?, ?, ?)", entries)
-            db.execute(
-                f"DELETE FROM {log} WHERE number <= (SELECT max(number) FROM {log}) - {LOG_ENTRIES[log]}"
-            )
+            write_entries(db, log, entries)
         for instrument, axes in self._axes:
             self._write_axes(instrument, axes)
         self._unpruned += len(self._rows) or PRUNE_EVERY
@@ -141,8 +146,7 @@ class History:
 
     def shed_spectra(self) -> bool:
         """Delete the oldest file of the archive, and say whether there was one."""
-        if end := self._archive.oldest_end():
-            self._archive.drop_before(end)
+        if end := self._archive.drop_oldest():
             self._spectra = [each for each in self._spectra if each.number >= end]
         return bool(end)
 
@@ -168,34 +172,26 @@ class History:
         self._db.execute(f"DELETE FROM axes WHERE last_reading < {oldest}", [self.last + 1])
 
     def _prune(self, most: int, room: float) -> None:
-        now, limits = self._now(), self.limits
+        now, limits = self._clock.now(), self.limits
         old = self._expired(PLAIN, now, limits.max_days, most)
         old += self._expired(TESTED, now, limits.max_days_with_lab, most)
         self._delete(old)
         for _ in range(most // PRUNED_BETWEEN_LOOKS):
-            if not (spare := self._spare(room)):
+            if not (excess := self._excess(room)):
                 break
-            self._delete(spare)
-        self.overdue = len(old) >= most or bool(spare)
+            self._delete(excess)
+        self.overdue = len(old) >= most or bool(excess)
 
-    def _spare(self, room: float) -> list[int]:
+    def _excess(self, room: float) -> list[int]:
         """The next to go, while the history is too large. Those with lab values only while they outnumber the rest.
 
         If they never did, they would in the end leave no room for the readings that the lab has yet to answer.
         """
-        pages, free, size, with_lab = self._db.execute(SIZES).fetchone()
         first = self._first_plain()
-        if (pages - free) * size + self._archive.size_from(first) <= room:
+        if sizes(self._db)[0] + self._archive.size_from(first) <= room:
             return []
+        (with_lab,) = self._db.execute("SELECT with_lab FROM tally").fetchone()
         return self._oldest(TESTED if with_lab > self.last - first else PLAIN, PRUNED_BETWEEN_LOOKS)
-
-    def _now(self) -> float:
-        """A clock that leaps ahead is believed only after a day, so that a wrong one erases nothing."""
-        running = time.monotonic()
-        offset = time.time() - running
-        if offset < self._offset + LEAP_SECONDS or running - self._agreed_at > DAY:
-            self._offset, self._agreed_at = offset, running
-        return running + self._offset
 
     def _expired(self, kind: str, now: float, days: float, most: int) -> list[int]:
         """Of the oldest, up to the first that is within its age. One stamped in the future holds up no other."""
@@ -221,17 +217,30 @@ class History:
 def spectra(
     db: sqlite3.Connection, state_dir: Path, instrument: str, with_lab: bool
 ) -> Iterator[tuple[Row, Floats]]:
-    """Oldest first. The plus sign keeps SQLite from an index whose rows it would have to sort, spectra and all."""
-    query = "SELECT readings.*, float32 FROM readings LEFT JOIN spectra USING (number) WHERE +instrument = ?"
-    shelf = Shelf(state_dir / FOLDER)
-    for *fields, kept in db.execute(query + f" AND {TESTED}" * with_lab + " ORDER BY number", [instrument]):
-        row = Row(*fields)
-        if content := kept or shelf.get(row.number, row.uid):
-            yield row, np.frombuffer(content, "<f4")
+    """Oldest first, with no query open between two of them.
+
+    The plus sign keeps SQLite from an index whose rows it would have to sort, spectra and all.
+    """
+    query = (
+        "SELECT readings.*, float32 FROM readings LEFT JOIN spectra USING (number) "
+        f"WHERE +instrument = ? AND number > ? {f'AND {TESTED}' * with_lab} ORDER BY number LIMIT ?"
+    )
+    shelf, after = Shelf(state_dir / FOLDER), 0
+    while page := db.execute(query, [instrument, after, READ_AT_ONCE]).fetchall():
+        for *fields, kept in page:
+            row = Row(*fields)
+            if content := kept or shelf.get(row.number, row.uid):
+                yield row, np.frombuffer(content, "<f4")
+        after = row.number
 
 
 def axis_of(db: sqlite3.Connection, model: str | None) -> Floats:
     return np.frombuffer(db.execute("SELECT float64 FROM axes WHERE model = ?", [model]).fetchone()[0], "<f8")
+
+
+def write_entries(db: sqlite3.Connection, log: Log, entries: list[Entry]) -> None:
+    db.executemany(f"INSERT INTO {log} VALUES (NULL, ?, ?, ?, ?)", entries)
+    db.execute(f"DELETE FROM {log} WHERE number <= (SELECT max(number) FROM {log}) - {LOG_ENTRIES[log]}")
 
 
 def audit_log(db: sqlite3.Connection) -> Iterator[Entry]:

@@ -52,7 +52,7 @@ class Ledger:
 
     def enter(self, row: Row) -> None:
         """A reading's lab values, for each model that was scored on it, whether it still runs or not."""
-        lab = {key(name): value for name, value in orjson.loads(row.lab or b"{}").items()}
+        lab = row.lab_values()
         for model, raw in orjson.loads(row.scores).items():
             place = row.product, model
             check = Check(

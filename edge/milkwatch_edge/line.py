@@ -25,7 +25,7 @@ from milkwatch_edge.verdict import Quality, Verdict
 log = logging.getLogger(__name__)
 
 TREND = 300  # results kept in memory, for the status page
-LEAP_SECONDS = 1.0
+CLOCK_STEP_SECONDS = 1.0
 OUTLYING, UNFAIR = {"t2", "q"}, {"settling", "state"}  # reasons for which a lab result tests no model
 
 
@@ -48,6 +48,10 @@ class Line:
         self.missed = self.unqueued = self.unreadable_states = 0
         self._ledger = Ledger(self.name, store)
         self._queued_on: str | None = store.recall(f"queued/{self.name}")
+        if store.restored and (self._queued_on or self.state.product or self.state.since):
+            log.warning("%s: the store is a copy, so readings are uncertain until a state message", self.name)
+            self.state = self.state._replace(unsure=True)
+            self.expect_states_on(None)
         self.take(instrument)
 
     def take(self, instrument: Instrument) -> None:
@@ -148,7 +152,7 @@ class Line:
 
     def _follow_clock(self, message: Message) -> None:
         """A clock that is set must not end the settling after a cleaning, nor draw it out."""
-        if abs(leap := message.received - message.arrived - self._clock) > LEAP_SECONDS:
+        if abs(leap := message.received - message.arrived - self._clock) > CLOCK_STEP_SECONDS:
             self._clock += leap
             self._become(step(self.state, ClockStepped(leap))[0])
 

@@ -5,6 +5,7 @@ the broker's queue, so whatever arrives before it has been waiting there.
 """
 
 import logging
+import math
 import re
 import secrets
 import socket
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.5
 MARK_AGAIN_SECONDS = 1.0
 FAREWELL_SECONDS = 1.0
+RIVAL_SECONDS = 1.0  # two daemons with one client id take the connection from each other this often
 
 
 class CaughtUp(NamedTuple):
@@ -62,7 +64,7 @@ class Link:
         self._asked: deque[list[str]] = deque()  # the topics of each subscription that is not yet answered
         self._refused: set[str] = set()
         self._offline = orjson.dumps({"state": "offline", "node": node})
-        self._retry_at = 0.0
+        self._retry_at, self._accepted_at = 0.0, -math.inf
         self._online = b""  # the latest status; empty until subscribed
         self._marks: dict[int, float] = {}  # when each unanswered status was sent
         self._marked_at = self._heard_at = 0.0
@@ -91,7 +93,7 @@ class Link:
             elif isinstance(packet, Subscribed):
                 self._subscribed(packet)
             elif isinstance(packet, Accepted):
-                self.behind = packet.session_present
+                self.behind, self._accepted_at = packet.session_present, time.monotonic()
                 self._metrics.connected.set(1)
                 self._asked, self._refused = deque([self._topics]), set()
                 self.connection.subscribe(self._topics)
@@ -150,10 +152,12 @@ class Link:
             self._closed(str(error))
 
     def _closed(self, reason: str) -> None:
-        log.warning("no connection to the broker at %s: %s; trying again", self._broker, reason)
+        brief = time.monotonic() - self._accepted_at < RIVAL_SECONDS
+        hint = f"; if this repeats, does another daemon connect as {self.client_id}?" if brief else ""
+        log.warning("no connection to the broker at %s: %s; trying again%s", self._broker, reason, hint)
         self._metrics.connected.set(0)
         self.connection, self._online, self._marks, self._announced = None, b"", {}, False
-        self._retry_at = time.monotonic() + RETRY_SECONDS
+        self._retry_at, self._accepted_at = time.monotonic() + RETRY_SECONDS, -math.inf
 
     def _subscribed(self, answer: Subscribed) -> None:
         refused = [

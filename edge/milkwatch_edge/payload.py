@@ -3,17 +3,19 @@
 import codecs
 import struct
 import zlib
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-import orjson
 import pydantic_core
+import simdjson
 
 from milkwatch_edge.axis import AxisError, Floats
 from milkwatch_edge.plant import Instrument, Product
 from milkwatch_edge.times import parse_time
 from milkwatch_edge.verdict import Verdict, bad
 
+OBJECTS = (dict, simdjson.Object)
 LARGEST_PAYLOAD = 4 << 20
 LONGEST_ID = 256  # an id is echoed, and a result that the broker finds too large can never be delivered
 
@@ -65,7 +67,7 @@ def _float32(payload: bytes) -> Floats:
 
 def _from_json(instrument: Instrument, name: str | None, payload: bytes, now: float) -> Reading:
     fields, document = instrument.config.fields, _parse(payload)
-    if isinstance(document, list):
+    if isinstance(document, list | simdjson.Array):
         document = {fields.values: document}
     try:
         name = text_id(_field(document, fields.product)) or name
@@ -102,10 +104,11 @@ def _from_json(instrument: Instrument, name: str | None, payload: bytes, now: fl
 
 
 def _parse(payload: bytes) -> object:
-    try:
-        return orjson.loads(payload)
-    except orjson.JSONDecodeError:
-        pass
+    """A payload's only array is left unread, for `_numbers`. One of several might be nested, which it cannot tell."""
+    with suppress(ValueError, RuntimeError):
+        parser = simdjson.Parser()
+        lone = payload.find(b"[") == payload.rfind(b"[")
+        return parser.parse(payload) if lone else parser.parse(payload, recursive=True)
     try:  # slower, but it reads NaN and Infinity, so such a reading keeps its id and gets its true reason
         return pydantic_core.from_json(payload.removeprefix(codecs.BOM_UTF8), cache_strings=False)
     except ValueError as error:
@@ -114,16 +117,20 @@ def _parse(payload: bytes) -> object:
 
 def _field(document: object, path: str) -> object:
     """The value at a key, or at a dotted path of keys; None where there is none."""
-    if not isinstance(document, dict):
+    if not isinstance(document, OBJECTS):
         return None
-    if path in document or "." not in path:
-        return document.get(path)
-    key, rest = path.split(".", 1)
-    return _field(document.get(key), rest)
+    if path in iter(document):  # simdjson's own test throws a C++ exception for each key that is absent
+        return document[path]
+    key, dot, rest = path.partition(".")
+    return _field(document.get(key), rest) if dot else None
 
 
 def _numbers(items: object, name: str) -> Floats:
     """A JSON array as floats. NumPy's own conversion would take "1.5" and true for numbers."""
+    if isinstance(items, simdjson.Array):
+        with suppress(TypeError):
+            return np.frombuffer(items.as_buffer(of_type="d"))
+        items = items.as_list()
     if not isinstance(items, list):
         raise _Refusal("malformed", f"the payload has no array of numbers at `{name}`")
     try:

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from milkwatch_edge.axis import Floats
+from milkwatch_edge.times import DAY
 
 # These differ in lightness too, so they stay apart in grey.
 INK, BLUE, ORANGE, GREY, PALE = "#1c2530", "#24598f", "#d4700f", "#9aa5b1", "#dfe6ee"
 LETTER = 6.2  # the usual width of a character, in pixels
 CROWD = 2000
-DAY = 86400
 TIME_STEPS = (
     1,
     5,

@@ -6,11 +6,11 @@ identifier and content are those of a stored message whose acknowledgement may n
 What the instrument calls the reading plays no part.
 """
 
-import zlib
 from collections import OrderedDict
 from collections.abc import Iterable
 
 from milkwatch_edge.connection import Message
+from milkwatch_edge.schema import checksum
 
 
 class Receipts:
@@ -28,10 +28,10 @@ class Receipts:
         """
         if not message.qos:
             return True
-        self.changes[message.mid] = checksum = zlib.crc32(message.payload, zlib.crc32(message.topic.encode()))
-        self._current[message.mid] = next_letter, checksum
+        self.changes[message.mid] = content = checksum(message.topic, message.payload)
+        self._current[message.mid] = next_letter, content
         self._current.move_to_end(message.mid)
-        return self._earlier.pop(message.mid, None) != checksum or not message.dup
+        return self._earlier.pop(message.mid, None) != content or not message.dup
 
     def confirm(self, letter: int) -> None:
         """The broker has answered that letter, so it has read every acknowledgement sent before it."""
@@ -40,7 +40,7 @@ class Receipts:
 
     def expect_redeliveries(self) -> None:
         """A connection has ended, with no proof for the acknowledgements that are still open."""
-        self._earlier |= {mid: checksum for mid, (_, checksum) in self._current.items()}
+        self._earlier |= {mid: content for mid, (_, content) in self._current.items()}
         self._current.clear()
 
     def expect_no_more(self) -> None:

@@ -2,6 +2,8 @@
 
 import fcntl
 import gc
+import logging
+import shutil
 import signal
 import sqlite3
 from collections.abc import Iterator
@@ -9,32 +11,34 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from milkwatch_edge import service
+from milkwatch_edge.archive import Archive
 from milkwatch_edge.config import load_config
 from milkwatch_edge.daemon import Daemon
-from milkwatch_edge.damage import count_aside, is_damage, set_aside
+from milkwatch_edge.damage import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.line_metrics import LineMetrics
 from milkwatch_edge.link import Link, node_name
 from milkwatch_edge.metrics import Metrics
 from milkwatch_edge.plant import load_plant
 from milkwatch_edge.reload import Reloader
-from milkwatch_edge.store import Store, Unwritable
+from milkwatch_edge.schema import LOCK
+from milkwatch_edge.store import Store, Unwritable, is_full
 from milkwatch_edge.web import serving
+
+log = logging.getLogger(__name__)
+
+FULL_BYTES = 1 << 20  # as it opens a store, SQLite may call a full disk an I/O error
 
 
 def run(path: Path, signals: list[int]) -> None:
-    """Until `signals` holds one other than SIGHUP. With a damaged store set aside, it starts over."""
+    """Until `signals` holds one other than SIGHUP. It starts over if it can mend what stopped it."""
     gc.freeze()  # or the collector would now and then hold up a reading, to look through every module
     folder = load_config(path).state_dir
     try:
         with _locked(folder):
             while True:
-                try:
+                with _making_room(folder), _setting_damage_aside(folder):
                     return _serve(path, folder, signals)
-                except sqlite3.DatabaseError as error:
-                    if not is_damage(error):
-                        raise
-                    set_aside(folder, error)
     except (sqlite3.Error, OSError, Unwritable) as error:
         raise InputError(
             f"{folder}: cannot use this state_dir: {error}; check the disk and its rights"
@@ -42,9 +46,33 @@ def run(path: Path, signals: list[int]) -> None:
 
 
 @contextmanager
+def _making_room(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        full = is_full(error) or shutil.disk_usage(folder).free < FULL_BYTES
+        if not (full and Archive(folder).drop_oldest()):
+            raise
+        log.warning("the disk is full, so the oldest history goes to make room for the store")
+
+
+@contextmanager
+def _setting_damage_aside(folder: Path) -> Iterator[None]:
+    finish_setting_aside(folder)
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if not (is_damage(error) or fails_check(folder)):
+            raise
+        set_aside(folder, error)
+
+
+@contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(mode=0o750, parents=True, exist_ok=True)
-    with (folder / "lock").open("ab") as file:
+    with (folder / LOCK).open("ab") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

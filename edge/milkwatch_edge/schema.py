@@ -1,8 +1,9 @@
 """The store's database: its versions, and opening it."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,14 @@ import orjson
 
 from milkwatch_edge.errors import InputError
 
-FILE = "milkwatch.db"
+FILE, LOCK = "milkwatch.db", "lock"
+SIZES = ("page_count", "freelist_count", "page_size")
 SETTINGS = """
     PRAGMA page_size = 2048;     -- a commit rewrites about ten pages: smaller ones spare flash, larger ones CPU
     PRAGMA secure_delete = OFF;  -- some builds overwrite what is deleted
     PRAGMA journal_mode = WAL;
     PRAGMA wal_autocheckpoint = 2500;
+    PRAGMA journal_size_limit = 8000000;
     PRAGMA synchronous = FULL;   -- syncs the log at every commit
     PRAGMA fullfsync = ON;       -- makes that true on macOS as well
     PRAGMA cache_size = -2000;   -- KiB
@@ -60,8 +63,19 @@ MIGRATIONS = (
         SELECT json_extract(pair.value, '$[0]'), json_extract(pair.value, '$[1]')
         FROM memory, json_each(CAST(memory.value AS TEXT)) AS pair WHERE name = 'receipts';
     DELETE FROM memory WHERE name = 'receipts';
+    INSERT INTO memory
+        SELECT 'history time', CAST(received AS BLOB) FROM readings ORDER BY number DESC LIMIT 1;
+    ALTER TABLE outbox ADD COLUMN checksum INTEGER;
+    ALTER TABLE memory ADD COLUMN checksum INTEGER;
+    UPDATE outbox SET checksum = checksum(topic, payload);
+    UPDATE memory SET checksum = checksum(name, value);
     """,
 )
+
+
+def checksum(name: str, content: bytes) -> int:
+    """Part of the format. SQLite does not notice damage within a value."""
+    return zlib.crc32(content, zlib.crc32(name.encode()))
 
 
 def open_database(path: Path) -> sqlite3.Connection:
@@ -70,6 +84,7 @@ def open_database(path: Path) -> sqlite3.Connection:
     try:
         version = _version(db, path)
         db.executescript(SETTINGS)
+        db.create_function("checksum", 2, checksum)
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT")
     except BaseException:
@@ -78,11 +93,18 @@ def open_database(path: Path) -> sqlite3.Connection:
     return db
 
 
+def read_only(folder: Path) -> AbstractContextManager[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{(folder / FILE).absolute().as_uri()}?mode=ro", uri=True))
+
+
 @contextmanager
 def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
-    """The store as it is now, to read while the daemon goes on writing."""
+    """The store as it is now, to read while the daemon goes on writing.
+
+    The daemon's log grows for as long as it is held, so end it with `rollback` before waiting on any output.
+    """
     try:
-        with closing(sqlite3.connect(f"{(folder / FILE).absolute().as_uri()}?mode=ro", uri=True)) as db:
+        with read_only(folder) as db:
             db.execute("BEGIN")
             _version(db, folder / FILE)
             yield db
@@ -90,6 +112,18 @@ def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
         raise InputError(
             f"{folder / FILE}: cannot read the store: {error}; has the daemon run, and may you read it?"
         ) from None
+
+
+def sizes(db: sqlite3.Connection) -> tuple[int, int]:
+    """The bytes of the file that are in use, and those that are free."""
+    pages, free, size = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in SIZES)
+    return (pages - free) * size, free * size
+
+
+def insert(db: sqlite3.Connection, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+    """Each in place of any row with its key."""
+    if rows:
+        db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
 
 
 def delete(db: sqlite3.Connection, table: str, key: str, values: list[Any]) -> None:

@@ -17,14 +17,14 @@ from milkwatch_edge.verdict import Verdict
 
 LATE = ("late", "the spectrum has no time, and it waited at the broker")
 SETTLING = ("settling", "the line has only just been cleaned")
-UNSURE = ("state", "the line's latest state message could not be read")
+UNSURE = ("state", "the line's latest state message was unreadable or may have been missed")
 
 
 class State(NamedTuple):
     """Stored as JSON by field name, so a new field needs only a default.
 
     `since` is when the mode began, and `cleaned` whether the line has yet to settle after cleaning; `resumed` is
-    then the instrument's time of its first reading. `unsure` is whether the latest state message was unreadable.
+    then the instrument's time of its first reading. `unsure` is whether mode and product are in doubt.
     `recent` has, for each alarm, a bit for each of the last readings, and `alarms` are those that are raised.
     """
 

@@ -5,9 +5,11 @@ Changes wait in memory until `commit` writes them all with one sync. A failed co
 
 import errno
 import logging
+import os
 import secrets
 import sqlite3
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from pathlib import Path
@@ -17,15 +19,16 @@ import orjson
 
 from milkwatch_edge.archive import Archive
 from milkwatch_edge.config import HistoryConfig
-from milkwatch_edge.damage import Damaged, is_damage
+from milkwatch_edge.damage import is_damage, verify, verify_files
 from milkwatch_edge.history import History
 from milkwatch_edge.receipts import Receipts
-from milkwatch_edge.schema import FILE, delete, open_database
+from milkwatch_edge.schema import FILE, LOCK, checksum, delete, insert, open_database, sizes
+from milkwatch_edge.times import CautiousClock
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_COMMITS = 200  # of single readings, these stay under the 2,500 pages at which SQLite steps in
-LETTER_BYTES = 1100  # about the most that a result takes in the outbox
+SPARE_BYTES = 1 << 18  # within the file, for what a commit writes besides results
 
 
 class Unwritable(Exception):
@@ -37,10 +40,15 @@ class Letter(NamedTuple):
     topic: str
     payload: bytes
 
+    @property
+    def size(self) -> int:
+        return len(self.topic) + len(self.payload)
+
 
 class Store:
     """`last` is the number of the latest committed letter. `times_full` counts the writes that met a full disk.
 
+    `restored` is whether these files are a copy, or were salvaged, so that what they remember may be out of date.
     Any method may raise an error that `is_damage`.
     """
 
@@ -51,18 +59,24 @@ class Store:
         self._commits = self.times_full = 0
         # New at every start, so that not even a store put back from a backup gives a uid twice.
         self._run, self._uids = secrets.token_hex(6), 0
+        verify_files(folder)
         archive = Archive(folder)
         with ExitStack() as stack:
+            # Closed after the database, as closing it drops SQLite's locks on the same file.
+            self._file = stack.enter_context((folder / FILE).open("ab"))
             self._db = db = stack.enter_context(closing(open_database(folder / FILE)))
+            for row in db.execute("SELECT * FROM memory"):
+                verify(*row)
+            self._clock = CautiousClock(self.recall("history time") or time.time())
             last_reading = self.recall("last reading") or 0
-            self.history = History(db, archive, limits or HistoryConfig(), last_reading)
+            self.history = History(db, archive, limits or HistoryConfig(), last_reading, self._clock)
             self.receipts = Receipts(db.execute("SELECT mid, checksum FROM receipts"))
-            self._stored: int
-            self.last: int
-            self._stored, self.last = db.execute(
-                "SELECT count(*), coalesce(max(number), 0) FROM outbox"
-            ).fetchone()
-            stack.pop_all()
+            query = "SELECT count(*), max(number), sum(length(topic) + length(payload)) FROM outbox"
+            self._stored, self.last, self._bytes = (int(each or 0) for each in db.execute(query).fetchone())
+            identity = _identity(folder)
+            self.restored = self.recall("identity") not in (None, identity)
+            self._open = stack.pop_all()
+        self.remember("identity", identity)
         # A killed daemon may have left its last commit unsynced. With a change to write, the next one covers it.
         self.remember("run", self._run)
 
@@ -83,10 +97,12 @@ class Store:
         return f"{self._run}-{self._uids}"
 
     def post(self, topic: str, payload: bytes) -> None:
-        self._letters.append(Letter(self.last + len(self._letters) + 1, topic, payload))
+        self._letters.append(letter := Letter(self.last + len(self._letters) + 1, topic, payload))
+        self._bytes += letter.size
 
-    def mark_delivered(self, number: int) -> None:
-        self._delivered.add(number)
+    def mark_delivered(self, letter: Letter) -> None:
+        self._delivered.add(letter.number)
+        self._bytes -= letter.size
 
     def remember(self, name: str, value: object) -> None:
         """A named tuple is stored by field name."""
@@ -99,20 +115,22 @@ class Store:
         """The value as JSON gives it back, or None."""
         if name in self._memories:
             return orjson.loads(_json(self._memories[name]))
-        row = self._db.execute("SELECT value FROM memory WHERE name = ?", (name,)).fetchone()
-        try:
-            return row and orjson.loads(row[0])
-        except orjson.JSONDecodeError:
-            raise Damaged(f"its value {name!r} is unreadable") from None
+        if not (row := self._db.execute("SELECT * FROM memory WHERE name = ?", (name,)).fetchone()):
+            return None
+        verify(*row)
+        return orjson.loads(row[1])
 
     def letters(self, after: int, limit: int, except_topics: Collection[str] = ()) -> list[Letter]:
         """The next committed, undelivered letters, oldest first."""
         query = (
-            "SELECT number, topic, payload FROM outbox "
+            "SELECT * FROM outbox "
             f"WHERE number > ? AND topic NOT IN ({','.join('?' * len(except_topics))}) ORDER BY number"
         )
         with closing(self._db.execute(query, (after, *except_topics))) as rows:
-            return list(islice((Letter(*row) for row in rows if row[0] not in self._delivered), limit))
+            waiting = list(islice((row for row in rows if row[0] not in self._delivered), limit))
+        for _, topic, payload, stored in waiting:
+            verify(topic, payload, stored)
+        return [Letter(*row[:3]) for row in waiting]
 
     def commit(self) -> None:
         """Returns once the changes are on the disk itself. Raises Unwritable, and then keeps them."""
@@ -122,63 +140,81 @@ class Store:
             except (sqlite3.Error, OSError) as error:
                 if is_damage(error):
                     raise
-                if not (_is_full(error) and self._make_room()):
+                if not (is_full(error) and self._make_room()):
                     raise Unwritable(str(error)) from None
 
-    def tidy(self) -> None:
+    def fold_log(self) -> None:
         """Fold the log into the file, if it is time. Left to SQLite, that would hold up some reading's commit."""
         if self._commits >= CHECKPOINT_COMMITS:
             self._checkpoint()
 
     def close(self) -> None:
-        self._db.close()
+        self._open.close()
 
     def _write(self) -> None:
         self.remember("last reading", self.history.last)
-        memories = {name: None if value is None else _json(value) for name, value in self._memories.items()}
-        with self._db:
-            delete(self._db, "outbox", "number", list(self._delivered))
-            self._db.executemany("INSERT OR REPLACE INTO outbox VALUES (?, ?, ?)", self._letters)
-            self._update("memory", "name", memories)
-            self._update("receipts", "mid", self.receipts.changes)
-            self.history.write((self.undelivered + len(self._letters)) * LETTER_BYTES)
+        self.remember("history time", self._clock.now())
+        memories = {name: _json(value) for name, value in self._memories.items() if value is not None}
+        receipts, db = self.receipts.changes, self._db
+        with db:
+            delete(db, "outbox", "number", list(self._delivered))
+            delete(db, "memory", "name", [name for name in self._memories if name not in memories])
+            delete(db, "receipts", "mid", [mid for mid, content in receipts.items() if content is None])
+            for table, rows in (
+                ("outbox", [(*each, checksum(each.topic, each.payload)) for each in self._letters]),
+                ("memory", [(*each, checksum(*each)) for each in memories.items()]),
+                ("receipts", [each for each in receipts.items() if each[1] is not None]),
+            ):
+                insert(db, table, rows)
+            self.history.write(2 * self._bytes)  # a page may be half empty
+            self._reserve()
         self.history.written()
-        self.receipts.changes.clear()
+        receipts.clear()
         self._commits += 1
         self.last += len(self._letters)
         self._stored += len(self._letters) - len(self._delivered)
         self._letters, self._delivered, self._memories = [], set(), {}
 
-    def _update(self, table: str, key: str, changes: Mapping[Any, object]) -> None:
-        """Of a table of keys and values. None deletes."""
-        delete(self._db, table, key, [name for name, value in changes.items() if value is None])
-        new = [change for change in changes.items() if change[1] is not None]
-        self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", new)
+    def _reserve(self) -> None:
+        """Room in the file for all that is in the log, which would block even a deletion if it could not be folded."""
+        used, free = sizes(self._db)
+        has = os.fstat(self._file.fileno()).st_size
+        if used + free > has and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(self._file.fileno(), has, used + free - has)
 
     def _make_room(self) -> bool:
-        """Whether some history could go. Spectra go first, as deleting from the database takes room itself."""
+        """Whether another try is worthwhile. Deleting readings frees no disk, only room within the file."""
         log.warning("the disk is full, so the oldest history goes to make room for results")
         self.times_full += 1
-        freed = self.history.shed_spectra()
+        folded = self._commits > 0
         self._checkpoint()
-        with suppress(sqlite3.OperationalError):
-            with self._db:
-                shed = self.history.shed_readings()
-            freed |= shed
-        return freed
+        if self.history.shed_spectra() or folded:
+            return True
+        # A result is written to the outbox and the history, with their indexes and half-empty pages.
+        if sizes(self._db)[1] < SPARE_BYTES + 8 * sum(letter.size for letter in self._letters):
+            with suppress(sqlite3.OperationalError):
+                with self._db:
+                    shed = self.history.shed_readings()
+                self._commits += shed
+        return self._commits > 0
 
     def _checkpoint(self) -> None:
+        """If it fails, the log keeps everything, and a commit reports the failing disk."""
         self._commits = 0
-        with suppress(
-            sqlite3.OperationalError
-        ):  # the log keeps everything, and a commit reports a failing disk
+        with suppress(sqlite3.OperationalError):
             self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
-def _is_full(error: sqlite3.Error | OSError) -> bool:
+def is_full(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+    return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+def _identity(folder: Path) -> list[int]:
+    """No copy of the files has the same: nothing writes to the lock, and no program can set a ctime."""
+    with (folder / LOCK).open("ab") as lock:
+        return [(folder / FILE).stat().st_ino, os.fstat(lock.fileno()).st_ctime_ns]
 
 
 def _json(value: object) -> bytes:

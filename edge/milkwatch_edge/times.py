@@ -1,13 +1,31 @@
 """Times as instruments write them, and as results give them: in UTC."""
 
 import re
+import time
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 
+DAY = 86400.0
+HOUR = 3600.0
 MILLISECONDS_FROM = 1e11  # as seconds this is the year 5138; as milliseconds, 1973
 LATEST = 7.3e9  # the year 2201: anything later is in some other unit
 EPOCH_TEXT = re.compile(r"[0-9]{9,}(\.[0-9]*)?")
 UNREADABLE = "the time is neither an ISO 8601 date and time nor epoch seconds or milliseconds"
+
+
+class CautiousClock:
+    """The wall clock, but a step ahead of `believed` counts only after a day, so that a wrong one erases nothing."""
+
+    def __init__(self, believed: float) -> None:
+        self._agreed_at = time.monotonic()
+        self._offset = believed - self._agreed_at
+
+    def now(self) -> float:
+        running = time.monotonic()
+        offset = time.time() - running
+        if offset < self._offset + HOUR or running - self._agreed_at > DAY:
+            self._offset, self._agreed_at = offset, running
+        return running + self._offset
 
 
 def parse_time(value: object, zone: tzinfo | None, now: float) -> float:

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from milkwatch_edge.bias import DAY, estimate
+from milkwatch_edge.bias import estimate
+from milkwatch_edge.times import DAY
 
 DAYS = 40
 TIMES = (np.arange(DAYS) * DAY).tolist()

@@ -1,17 +1,24 @@
 """A damaged store is set aside whole, and its undelivered results and named values are saved where they can be."""
 
+import errno
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from milkwatch_edge.damage import count_aside, is_damage, set_aside
+from milkwatch_edge import running
+from milkwatch_edge.archive import Archive, Filed
+from milkwatch_edge.damage import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
+from milkwatch_edge.errors import InputError
 from milkwatch_edge.history import audit_log
 from milkwatch_edge.schema import FILE, snapshot
 from milkwatch_edge.store import Store
 
-RESULTS = [json.dumps({"id": number, "padding": " " * 500}).encode() for number in range(100)]
+PAGE = 2048
+RESULTS = [json.dumps({"id": number, "padding": " " * (PAGE // 2)}).encode() for number in range(100)]
 
 
 @pytest.fixture
@@ -25,17 +32,19 @@ def file(tmp_path):
 
 
 def overwrite_page_with(content, text):
-    start = content.index(text) // 1024 * 1024
-    return content[:start] + b"?" * 1024 + content[start + 1024 :]
+    start = content.index(text) // PAGE * PAGE
+    return content[:start] + b"?" * PAGE + content[start + PAGE :]
 
 
 @pytest.mark.parametrize(
     ("damage", "saved", "state"),
     [
         pytest.param(lambda c: b"?" * len(c), [], False, id="no database"),
-        pytest.param(lambda c: c[: c.index(RESULTS[60]) // 1024 * 1024], range(60), True, id="cut short"),
+        pytest.param(lambda c: c[: c.index(RESULTS[60]) // PAGE * PAGE], range(60), True, id="cut short"),
         pytest.param(lambda c: overwrite_page_with(c, RESULTS[50]), {*range(100)} - {50}, True, id="a page"),
         pytest.param(lambda c: c.replace(b'"cleaning"', b'"cleaning?'), range(100), False, id="a value"),
+        pytest.param(lambda c: c.replace(b"state{", b"stale{"), range(100), False, id="a name"),
+        pytest.param(lambda c: c.replace(b'"id": 50', b'"id": 51'), {*range(100)} - {50}, True, id="a digit"),
     ],
 )
 def test_what_is_readable_is_saved_and_the_rest_kept(file, damage, saved, state):
@@ -52,6 +61,62 @@ def test_what_is_readable_is_saved_and_the_rest_kept(file, damage, saved, state)
         assert [entry.kind for entry in audit_log(db)] == ["store damaged"]
     assert count_aside(folder) == 1
     assert next(folder.glob(f"damaged-*/{FILE}")).read_bytes() == damaged
+
+
+def test_no_zeroed_sector_alters_a_result_or_stops_the_next_store(file):
+    folder, whole, outcomes = file.parent, file.read_bytes(), set()
+    for start in range(0, len(whole), 9 * 512):
+        file.write_bytes(whole[:start] + bytes(512) + whole[start + 512 :])
+        try:
+            with closing(Store(folder)) as store:
+                letters = store.letters(0, 1000)
+        except Exception as error:
+            outcomes.add(is_damage(error) or fails_check(folder))
+            set_aside(folder, error)
+            with closing(Store(folder)) as store:
+                letters = store.letters(0, 1000)
+        else:
+            assert len(letters) == len(RESULTS)
+        assert {letter.payload for letter in letters} <= set(RESULTS)
+    assert outcomes == {True}
+
+
+@pytest.mark.parametrize("cause", ["empty", "garbled"])
+def test_an_emptied_file_or_a_garbled_log_is_damage_and_the_log_is_kept(file, cause):
+    if cause == "empty":
+        file.write_bytes(b"")
+    Path(f"{file}-wal").write_bytes(b"results")
+    with pytest.raises(sqlite3.DatabaseError, match=cause) as raised:
+        Store(file.parent)
+    set_aside(file.parent, raised.value)
+    assert next(file.parent.glob(f"damaged-*/{FILE}-wal")).read_bytes() == b"results"
+
+
+@pytest.mark.parametrize("renames", [1, 2, 3])
+def test_a_crash_while_it_is_set_aside_strands_no_result(file, monkeypatch, renames):
+    rename, allowed = Path.rename, iter(range(renames))
+    with monkeypatch.context() as patch, suppress(StopIteration):
+        patch.setattr(Path, "rename", lambda *paths: (next(allowed), rename(*paths)))
+        set_aside(file.parent, ValueError())
+        pytest.fail("it did not crash")
+    finish_setting_aside(file.parent)
+    with closing(Store(file.parent)) as store:
+        assert (store.undelivered, store.restored) == (len(RESULTS), True)
+
+
+@pytest.mark.parametrize(("failures", "left"), [(2, ["000000000256.f32"]), (4, [])])
+def test_a_start_on_a_full_disk_takes_the_oldest_spectra_until_there_are_none(
+    tmp_path, monkeypatch, failures, left
+):
+    (config := tmp_path / "edge.toml").write_text(
+        'state_dir = "."\nmqtt.url = "mqtt://127.0.0.1"\n[[instruments]]\nname = "a"\nmodel = "m.onnx"'
+    )
+    Archive(tmp_path).append(Filed(number, "uid", b"1234") for number in (1, 128, 256))
+    serve = Mock(side_effect=[OSError(errno.ENOSPC, "No space")] * failures + [None])
+    monkeypatch.setattr(running, "_serve", serve)
+    with nullcontext() if left else pytest.raises(InputError, match="No space"):
+        running.run(config, [])
+    assert [path.name for path in (tmp_path / "spectra").iterdir()] == left
 
 
 def test_a_failing_or_busy_disk_is_no_damage(file):

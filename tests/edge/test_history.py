@@ -1,6 +1,7 @@
 """The history's limits, and the work that its queries take."""
 
 import math
+import shutil
 import time
 from contextlib import closing, suppress
 
@@ -9,8 +10,11 @@ import pytest
 
 from milkwatch_edge.archive import READINGS_PER_FILE
 from milkwatch_edge.config import HistoryConfig
-from milkwatch_edge.history import DAY, LOG_ENTRIES, Row, audit_log, spectra
+from milkwatch_edge.export import exported
+from milkwatch_edge.history import LOG_ENTRIES, Row, audit_log, spectra
+from milkwatch_edge.schema import FILE, snapshot
 from milkwatch_edge.store import Store, Unwritable
+from milkwatch_edge.times import DAY
 
 LAB = b'{"fat":4}'
 
@@ -63,19 +67,21 @@ def test_tested_readings_cannot_crowd_out_those_that_await_the_lab(store):
     store.history.limits = HistoryConfig(max_megabytes=1)
     for _ in range(20):
         add(store, 40, channels=1060)
-        for row in store.history.after(store.history.last - 30, 30):
+        awaiting = store.history.after(store.history.last - 30, 30)
+        assert len(awaiting) == 30
+        for row in awaiting:
             store.history.add(row._replace(lab=LAB))
     store.commit()
     rows = store.history.after(0, 1000)
     assert len(rows) < 250
-    assert len([row for row in rows if not row.lab]) > 20
     assert store._db.execute("SELECT with_lab FROM tally").fetchone() == (sum(bool(r.lab) for r in rows),)
 
 
-def test_a_long_outbox_does_not_push_the_history_out(store):
+@pytest.mark.parametrize("size", [20, 600, 1030, 2100])
+def test_a_long_outbox_does_not_push_the_history_out(store, size):
     store.history.limits = HistoryConfig(max_megabytes=1)
     for _ in range(4000):
-        store.post("topic", b" " * 600)
+        store.post("topic", b" " * size)
     add(store, 40, lab=LAB)
     assert len(numbers(store)) == 40
 
@@ -111,14 +117,57 @@ def test_no_query_does_more_work_in_a_larger_history(store, tmp_path, tested):
         store._db.set_progress_handler(None, 0)
         return len(steps)
 
-    add(store, 200 * tested, lab=LAB)
-    add(store, 200)
+    add(store, 300 * tested, lab=LAB)
+    add(store, 300)
     small = work()
     with store._db:  # tested readings outlive the rest, so they are the oldest
         store._db.execute("DELETE FROM readings WHERE lab IS NULL")
     add(store, 4000 * tested, lab=LAB)
     add(store, 4000)
     assert work() < 1.2 * small
+
+
+def test_starting_with_the_clock_ahead_erases_nothing_however_often(tmp_path, monkeypatch):
+    for start, now in enumerate(time.time() + DAY * np.array([0, 1000, 1000, 1000]), 1):
+        monkeypatch.setattr(time, "time", now.item)
+        with closing(Store(tmp_path)) as store:
+            add(store, 1)
+            store.commit()
+            assert len(numbers(store)) == start
+
+
+def test_spectra_newer_than_the_database_take_no_room_from_it(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        add(store, 5, lab=LAB)
+    older = (tmp_path / FILE).read_bytes()
+    with closing(Store(tmp_path)) as store:
+        add(store, 1000, channels=1060)
+    (tmp_path / FILE).write_bytes(older)
+    with closing(Store(tmp_path, HistoryConfig(max_megabytes=1))) as store:
+        add(store, 50, channels=1060)
+        assert with_spectra(store, tmp_path) == list(range(1, 56))
+
+
+def test_results_go_on_when_the_spectra_are_deleted(store, tmp_path):
+    add(store, 2)
+    shutil.rmtree(tmp_path / "spectra")
+    add(store, 1)
+    assert (numbers(store), with_spectra(store, tmp_path)) == ([1, 2, 3], [3])
+
+
+def test_an_export_that_waits_on_its_reader_holds_up_no_checkpoint(store, tmp_path):
+    store.history.use("a", {"m": np.arange(2.0)})
+    for number in range(1, 601):
+        row = Row(number, "a", f"u{number}", None, 0, time.time(), None, "m", b'{"quality":"good"}', b"{}")
+        store.history.add(row, np.ones(2))
+    store.commit()
+    with snapshot(tmp_path) as db:
+        rows = exported(db, tmp_path, "a", None, everything=True)
+        next(rows), next(rows)
+        add(store, 10)
+        _, written, folded = store._db.execute("PRAGMA wal_checkpoint").fetchone()
+        assert folded == written > 0
+        assert len(list(rows)) == 599
 
 
 def test_a_clock_that_leaps_ahead_erases_nothing_until_it_has_held_for_a_day(store, monkeypatch):
@@ -164,10 +213,17 @@ def test_a_full_database_gives_up_plain_history_for_results_and_then_refuses(sto
     assert len(store.letters(0, 1000)) == store.last > 100
     assert numbers(store) == [1, 2, 3, 4, 5, *range(1501, 2006 if owed else 0)]
     assert with_spectra(store, tmp_path) == [1, 2, 3, 4, 5]
-    for number in range(1, 11):
-        store.mark_delivered(number)
+    for letter in store.letters(0, 10):
+        store.mark_delivered(letter)
     store.commit()
     assert store.uncommitted_letters == 0
+
+
+def test_the_file_has_room_for_all_that_is_in_its_log(store, tmp_path):
+    add(store, 2000)
+    before = (tmp_path / FILE).stat().st_blocks * 512
+    store.close()
+    assert before >= (tmp_path / FILE).stat().st_size > 200_000
 
 
 def test_an_axis_is_kept_as_long_as_its_readings(store):

@@ -48,6 +48,8 @@ def test_each_form_of_a_spectrum_gives_the_same_value(make_instrument, payload):
     [
         *(({"values": [item, *GOOD[1:]]}, "malformed") for item in (True, False, "1.5", [1], {})),
         *(({"values": [item, *GOOD[1:]]}, "non_finite") for item in (None, np.nan, -np.inf, 1e300)),
+        ({"values": [GOOD[:2], [], *GOOD[2:]]}, "malformed"),
+        ({"values": [GOOD]}, "malformed"),
         ({"spectrum": GOOD}, "malformed"),
         ({"values": []}, "axis"),
         ({"values": GOOD, "axis": (AXIS + 20).tolist()}, "axis"),
@@ -68,7 +70,7 @@ def test_an_unusable_spectrum_is_bad_and_keeps_its_id(make_instrument, fields, r
             ("time", text)
             for text in ("2027-01-02T10:00:00", "02/01/2027 10:00", "2027-01-02", 1.8e15, -1, True)
         ),
-        *(("id", label) for label in ("x" * 257, {"a": 1}, 10**30)),
+        *(("id", label) for label in ("x" * 257, {"a": 1}, 1e30)),
     ],
 )
 def test_an_unreadable_label_keeps_the_values_but_is_not_good(make_instrument, key, value):

@@ -1,5 +1,7 @@
 """Modes, products and alarms."""
 
+import shutil
+
 import pytest
 
 from milkwatch_edge.errors import InputError
@@ -133,6 +135,21 @@ def test_a_retained_state_counts_only_where_a_change_may_have_been_missed(make_b
     bench.restart()
     bench.state(product="retained", retain=True)
     assert bench.read()["product"] == product
+
+
+@pytest.mark.parametrize("qos", [0, 1])
+def test_a_store_from_a_backup_doubts_its_state_until_the_retained_one_comes(
+    make_bench, tmp_path_factory, qos
+):
+    bench = make_bench()
+    bench.state(product="at the backup", qos=qos)
+    bench.restart()
+    assert bench.read()["quality"] == "good"
+    bench.folder = shutil.copytree(bench.folder, tmp_path_factory.mktemp("restored"), dirs_exist_ok=True)
+    bench.restart()
+    assert bench.read()["reasons"] == ["state"]
+    bench.state(product="since", retain=True)
+    assert {"product": "since", "quality": "good"}.items() <= bench.read().items()
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def test_only_what_was_committed_comes_back_and_uids_never_do(tmp_path):
         store.remember("state", {"seq": 3})
         assert store.letters(0, 10) == []
         store.commit()
-        store.mark_delivered(1)
+        store.mark_delivered(*store.letters(0, 1))
         store.commit()
         store.post("topic", b"4")
         store.remember("state", {"seq": 4})
