@@ -1,7 +1,6 @@
 """The daemon on a line, behind Mosquitto: `python -m benchmarks.line [feedback] [swaps]`."""
 
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 import psutil
 
 from benchmarks.cohort import COHORT, rmse, split
+from benchmarks.parts import run_parts
 from milkwatch import columns
 from milkwatch.simulate import TARGETS, simulate_milk
 from milkwatch.training import train
@@ -114,6 +114,4 @@ def swaps() -> None:
 
 
 if __name__ == "__main__":
-    for part in (feedback, swaps):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+    run_parts(feedback, swaps)

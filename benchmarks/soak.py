@@ -9,9 +9,8 @@ import random
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -71,20 +70,26 @@ def lab_results(rng: random.Random, results: list[dict[str, Any]]) -> Iterator[t
 def soak(daemon: Daemon, collector: Collector, readings: int, seed: int) -> Iterator[Sample]:
     """Raises TimeoutError if a reading gets no result."""
     rng, process = random.Random(seed), psutil.Process(daemon.pid)
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     for first in range(0, readings, ROUND):
         for topic, payload in spectra(rng, first):
             collector.send(payload, topic)
         daemon.scrape()
-        direct.open(daemon.metrics_url.removesuffix("metrics")).close()  # the status page
+        daemon.scrape("/")
         results = collector.results(ROUND)
         assert len(results) == ROUND, "there are more results than readings"
         assert not any("internal" in result["reasons"] for result in results), daemon.log
         collector.heard.clear()
         for topic, reference in lab_results(rng, results):
             collector.send(reference, topic)
-        store = sum(file.stat().st_size for file in daemon.state_dir.iterdir())
-        yield Sample(process.memory_info().rss / 1e6, process.num_fds(), store / 1e6)
+        yield Sample(process.memory_info().rss / 1e6, process.num_fds(), megabytes(daemon.state_dir))
+
+
+def megabytes(folder: Path) -> float:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # pruned meanwhile
+            total += path.stat().st_size
+    return total / 1e6
 
 
 def grown(samples: list[Sample]) -> list[str]:
@@ -108,13 +113,10 @@ def main() -> int:
         parser.error(
             f"--readings must be at least {FEWEST_READINGS}, so that the first quarter covers the warm-up"
         )
-    others = "".join(
-        f'[[instruments]]\nname = "{name}"\nmodel = "{MODEL}"\n{EACH_LINE}' for name in LINES[1:]
-    )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         broker = Mosquitto(folder / "broker", tuning=SHIPPED_LIMITS)
-        daemon = Daemon(folder / "edge", broker.url, MODEL, instrument=EACH_LINE + others + HISTORY)
+        daemon = Daemon(folder / "edge", broker.url, MODEL, instrument=EACH_LINE, tables=HISTORY, lines=LINES)
         for process in (broker, daemon):
             stack.callback(process.kill)
             process.start()

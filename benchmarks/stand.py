@@ -50,10 +50,12 @@ class Spent(NamedTuple):
 
 
 class Stand:
+    """`sent` is the id of the latest message."""
+
     def __init__(self, stack: ExitStack, model: Path | None) -> None:
         # Not /tmp, which is often in memory, where a sync costs nothing.
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
-        self.milk, self._stack, self._sent = simulate_milk(1000, replicates=1, seed=2), stack, 0
+        self.milk, self._stack, self.sent = simulate_milk(1000, replicates=1, seed=2), stack, 0
         self.model = model.resolve() if model else self.train("milk", seed=0)
         self.broker = self.keep(Mosquitto(self.folder / "broker", tuning=SHIPPED_LIMITS)).start()
         self.collector = Collector(self.broker.port, ("milkwatch/+/result", "bench/echo"))
@@ -78,8 +80,8 @@ class Stand:
     def messages(self, lines: Sequence[str], count: int, form: Form = JSON) -> Iterator[tuple[bytes, str]]:
         """Payloads with their topics, from the instruments in turn."""
         for line, values in islice(zip(cycle(lines), cycle(self.milk.values)), count):
-            self._sent += 1
-            yield form.encode(self._sent, values), f"milkwatch/{line}/{form.topic}"
+            self.sent += 1
+            yield form.encode(self.sent, values), f"milkwatch/{line}/{form.topic}"
 
     def backlog(self, process: Process, lines: Sequence[str], count: int, form: Form = JSON) -> Spent:
         """From the process's waking to its last result."""

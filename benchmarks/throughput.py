@@ -1,8 +1,10 @@
-"""What a reading costs the daemon: beside `baseline.py`, on a slow disk, with many instruments, and in flash wear."""
+"""What the daemon's work costs: beside `baseline.py`, on a slow disk, in flash wear, and in a large plant."""
 
 import argparse
 import os
+import subprocess
 import sys
+import timeit
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -12,6 +14,7 @@ import numpy as np
 import psutil
 
 from benchmarks.stand import FORMS, FULL_HISTORY, Spent, Stand, resident_mb
+from tests.rig.daemon import Daemon
 from tests.rig.processes import Process
 
 BACKLOG, ROUNDS = 3000, 9
@@ -88,8 +91,32 @@ def instruments(stand: Stand) -> None:
         )
 
 
+def interfaces(stand: Stand) -> None:
+    """With few or many instruments, and a short or a full history. Once each, as the status page is cached."""
+    for count, readings in ((1, 1000), (1, 90_000), (100, 30_000), (1000, 90_000)):
+        lines = [f"of{count}x{readings}-{number}" for number in range(count)]
+        daemon = stand.daemon(lines).start()
+        for _ in range(readings // 1000):
+            stand.backlog(daemon, lines, 1000)
+
+        def command(name: str, *options: str, daemon: Daemon = daemon) -> Callable[[], object]:
+            words = [sys.executable, "-m", "milkwatch_edge", name, str(daemon.config), *options]
+            return partial(subprocess.run, words, stdout=subprocess.DEVNULL, check=True)
+
+        uses: dict[str, Callable[[], object]] = {
+            "metrics": daemon.scrape,
+            "status page": partial(daemon.scrape, "/"),
+            "check": command("check"),
+            "audit": command("audit"),
+            "export --all": command("export", "--all", "--instrument", lines[0]),
+        }
+        times = (f"{name} {1000 * timeit.timeit(use, number=1):.0f}" for name, use in uses.items())
+        print(f"{count} instruments, {readings} readings, in ms:", ", ".join(times), flush=True)
+        daemon.stop()
+
+
 PARTS: dict[str, Callable[[Stand], None]] = {
-    each.__name__: each for each in (baseline, slow_disk, instruments, wear)
+    each.__name__: each for each in (baseline, slow_disk, wear, instruments, interfaces)
 }
 
 

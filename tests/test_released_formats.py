@@ -2,14 +2,16 @@
 
 import csv
 import json
+import shutil
 import sqlite3
-import time
+import zlib
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from milkwatch_edge.cli import main
+from milkwatch_edge.connection import Message
 from milkwatch_edge.line import Line
 from milkwatch_edge.model import Model
 from milkwatch_edge.plant import load_plant
@@ -28,24 +30,40 @@ def test_a_model_of_format_1_gives_what_it_gave():
     assert (verdict.t2, verdict.q) == pytest.approx((then["t2"], then["q"]))
 
 
-def test_a_store_of_version_1_keeps_its_outbox_state_feedback_and_history(tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize(
+    ("dump", "files", "correction"),
+    [("store-1.sql", [], 0.0297), ("store-2/milkwatch.sql", ["store-2/spectra"], 0.0310)],
+)
+def test_a_store_keeps_its_outbox_state_feedback_and_history(tmp_path, capsys, dump, files, correction):
     with closing(sqlite3.connect(tmp_path / FILE)) as db:
-        db.executescript((RELEASED / "store-1.sql").read_text())
-        (written,) = db.execute("SELECT max(received) FROM readings").fetchone()
-    monkeypatch.setattr(time, "time", lambda: written)  # or the history would be past its age limit
+        db.executescript((RELEASED / dump).read_text())
+    for name in files:
+        shutil.copytree(RELEASED / name, tmp_path / Path(name).name)
     (config := tmp_path / "edge.toml").write_text(
         'state_dir = "."\nmqtt.url = "mqtt://127.0.0.1"\n[[instruments]]\nname = "line1"\n'
         f"model = '{RELEASED / 'model-1.onnx'}'\nmax_correction.protein = 0.3\n"
     )
     with closing(Store(tmp_path)) as store:
         line = Line(load_plant(config).instruments[0], store)
+        store.commit()
         ids = [json.loads(letter.payload)["id"] for letter in store.letters(0, 100)]
     (feedback,) = line.feedback.values()
     assert ids == [f"sim{number}" for number in range(6)]
     assert (line.state.mode, line.state.product, line.state.seq) == ("cleaning", "plain", 5)
     assert len(feedback.checks) == 4
-    assert feedback.corrections["protein"] == pytest.approx(0.0297, abs=1e-4)
-    assert main(["export", str(config)]) == 0
-    assert [row["id"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == ids[:4]
+    assert feedback.corrections["protein"] == pytest.approx(correction, abs=1e-4)
+    for options, expected in (([], ids[:4]), (["--all"], ids)):
+        assert main(["export", str(config), *options]) == 0
+        assert [row["id"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == expected
     assert main(["audit", str(config)]) == 0
     assert "correction" in capsys.readouterr().out
+
+
+def test_a_store_of_version_1_still_knows_a_redelivery_and_trusts_its_state(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE)) as db, db:
+        db.executescript((RELEASED / "store-1.sql").read_text())
+        receipts = json.dumps([[7, zlib.crc32(b"topicpayload")]]).encode()
+        db.execute("INSERT INTO memory VALUES ('receipts', ?)", [receipts])
+    with closing(Store(tmp_path)) as store:
+        again = Message("topic", b"payload", 7, 1, True, False, 0.0, 0.0)
+        assert (store.receipts.admit(again, 1), store.restored) == (False, False)

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from itertools import chain
 from pathlib import Path
 
 from milkwatch_edge import service
@@ -77,7 +76,6 @@ def audit(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    from milkwatch_edge.cells import write_rows
     from milkwatch_edge.config import load_config
     from milkwatch_edge.export import exported
     from milkwatch_edge.schema import snapshot
@@ -87,17 +85,16 @@ def export(arguments: argparse.Namespace) -> None:
     if not arguments.instrument and len(names) > 1:
         raise InputError(f"choose one of {', '.join(names)} with --instrument")
     with snapshot(config.state_dir) as db:
-        rows = exported(
+        table = exported(
             db, config.state_dir, arguments.instrument or names[0], arguments.product, arguments.all
         )
-        header = next(rows)  # before the file is touched
         try:
             with (
                 arguments.out.open("w", encoding="utf-8")
                 if arguments.out
                 else nullcontext(sys.stdout) as file
             ):
-                write_rows(chain([header], rows), file)
+                table.write(file)
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -15,6 +15,7 @@ from milkwatch_edge.cells import Cell, key
 from milkwatch_edge.config import CONTROL
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.history import Row, axis_of, spectra
+from milkwatch_edge.table import PlainTable
 from milkwatch_edge.times import format_time
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,8 @@ LIKE_A_CHANNEL = re.compile(r"\W*\d")
 
 def exported(
     db: sqlite3.Connection, state_dir: Path, instrument: str, product: str | None, everything: bool
-) -> Iterator[list[Cell]]:
-    """The header, then a row for each reading, on the axis of the latest one's model. `sample` is its uid."""
+) -> PlainTable:
+    """A row for each reading, on the axis of the latest one's model. `sample` is its uid."""
 
     def chosen() -> Iterator[tuple[Row, Floats]]:
         return (
@@ -56,21 +57,17 @@ def exported(
                 "%d readings of %s are left out, as they do not fit %s: %s", count, model, latest, error
             )
     db.rollback()
-    yield [*LABELS, *_headers(names.values()), *axis.tolist()]
-    for row, values in takewhile(lambda pair: pair[0].number <= last, chosen()):
-        if row.model in aligned:
-            lab = row.lab_values()
-            label, quality = row.id and CONTROL.sub(" ", row.id), orjson.loads(row.result)["quality"]
-            channels = (f"{value:.9g}" for value in aligned[row.model](values))
-            yield [
-                row.uid,
-                label,
-                format_time(row.time),
-                row.product,
-                quality,
-                *map(lab.get, names),
-                *channels,
-            ]
+    rows = (
+        (_cells(row, names), aligned[row.model](values))
+        for row, values in takewhile(lambda pair: pair[0].number <= last, chosen())
+        if row.model in aligned
+    )
+    return PlainTable([*LABELS, *_headers(names.values())], axis, rows)
+
+
+def _cells(row: Row, names: Iterable[str]) -> list[Cell]:
+    label, quality = row.id and CONTROL.sub(" ", row.id), orjson.loads(row.result)["quality"]
+    return [row.uid, label, format_time(row.time), row.product, quality, *map(row.lab_values().get, names)]
 
 
 def _headers(names: Iterable[str]) -> Iterator[str]:

@@ -5,10 +5,12 @@ import signal
 import socket
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
 
+from tests.rig.daemon import Daemon
 from tests.rig.processes import PATIENCE, wait_until
 from tests.rig.tiny_model import AXIS, Q_LIMIT, T2_LIMIT, spectrum
 from tests.rig.tools import need
@@ -89,6 +91,36 @@ def test_instruments_keep_their_own_topics_and_fields(make_daemon, mosquitto, ma
     assert (vat["id"], vat["time"], vat["quality"]) == ("7", "2027-01-02T10:00:00.250Z", "good")
     assert vat["values"]["fat"] == pytest.approx(5)
     assert (line["quality"], "q" in line["reasons"], len(line["bands"]) > 0) == ("uncertain", True, True)
+
+
+def test_two_daemons_split_a_plant_and_one_outlasts_the_other(
+    mosquitto, collector, model_file, tmp_path, request
+):
+    plant, halls = {"hall1": ["a", "b"], "hall2": ["c", "d"]}, {}
+    for node, lines in plant.items():
+        halls[node] = Daemon(tmp_path / node, mosquitto.url, model_file, lines=lines, node=node)
+        request.addfinalizer(halls[node].kill)
+        halls[node].start()
+
+    def send(ids):
+        for number, line in product(ids, "abcd"):
+            collector.send({"id": number, "values": spectrum(4)}, f"milkwatch/{line}/spectrum")
+
+    send(range(25))
+    collector.results(100)
+    halls["hall2"].kill()
+    send(range(25, 50))
+    assert {result["instrument"] for result in collector.results(150)[100:]} == {"a", "b"}
+    halls["hall2"].start()
+    results = collector.results(200)
+    for line in "abcd":
+        assert [int(each["id"]) for each in results if each["instrument"] == line] == list(range(50))
+    assert halls["hall1"].metric("milkwatch_readings_total") == 100
+
+
+def test_two_daemons_with_one_node_say_so(daemon, mosquitto, model_file, tmp_path, request):
+    request.addfinalizer(Daemon(tmp_path / "rival", mosquitto.url, model_file).launch().kill)
+    daemon.wait_for_log("does another daemon connect as milkwatch-test?")
 
 
 def test_metrics_follow_the_readings_and_pass_promtool(daemon, collector, model):

@@ -162,8 +162,8 @@ def test_an_export_that_waits_on_its_reader_holds_up_no_checkpoint(store, tmp_pa
         store.history.add(row, np.ones(2))
     store.commit()
     with snapshot(tmp_path) as db:
-        rows = exported(db, tmp_path, "a", None, everything=True)
-        next(rows), next(rows)
+        rows = exported(db, tmp_path, "a", None, everything=True).rows
+        next(rows)
         add(store, 10)
         _, written, folded = store._db.execute("PRAGMA wal_checkpoint").fetchone()
         assert folded == written > 0
