@@ -46,10 +46,13 @@ def test_a_store_keeps_its_outbox_state_feedback_and_history(tmp_path, capsys, d
     with closing(Store(tmp_path)) as store:
         line = Line(load_plant(config).instruments[0], store)
         store.commit()
+        state = line.state
+        line.switch(Message(line.instrument.topics.state, b'{"mode":"idle"}', 1, 1, False, True, 0.0, 0.0))
         ids = [json.loads(letter.payload)["id"] for letter in store.letters(0, 100)]
     (feedback,) = line.feedback.values()
     assert ids == [f"sim{number}" for number in range(6)]
-    assert (line.state.mode, line.state.product, line.state.seq) == ("cleaning", "plain", 5)
+    assert (state.mode, state.product, state.seq) == ("cleaning", "plain", 5)
+    assert line.state.mode == "idle"  # the store may be a backup, so the retained state counts
     assert len(feedback.checks) == 4
     assert feedback.corrections["protein"] == pytest.approx(correction, abs=1e-4)
     for options, expected in (([], ids[:4]), (["--all"], ids)):
@@ -59,11 +62,11 @@ def test_a_store_keeps_its_outbox_state_feedback_and_history(tmp_path, capsys, d
     assert "correction" in capsys.readouterr().out
 
 
-def test_a_store_of_version_1_still_knows_a_redelivery_and_trusts_its_state(tmp_path):
+def test_a_store_of_version_1_still_knows_a_redelivery(tmp_path):
     with closing(sqlite3.connect(tmp_path / FILE)) as db, db:
         db.executescript((RELEASED / "store-1.sql").read_text())
         receipts = json.dumps([[7, zlib.crc32(b"topicpayload")]]).encode()
         db.execute("INSERT INTO memory VALUES ('receipts', ?)", [receipts])
     with closing(Store(tmp_path)) as store:
         again = Message("topic", b"payload", 7, 1, True, False, 0.0, 0.0)
-        assert (store.receipts.admit(again, 1), store.restored) == (False, False)
+        assert not store.receipts.admit(again, 1)

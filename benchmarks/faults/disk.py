@@ -55,7 +55,7 @@ def damaged_store(trial: Trial) -> str:
     """With results in the outbox, a table or an index is overwritten. With none, so is the whole file."""
     acl = Acl(trial)
     daemon = trial.make_daemon(mqtt=USER).start()
-    file, parts = daemon.state_dir / FILE, ["readings", None, "readings_by_uid", "tally"][: trial.size(4, 2)]
+    file, parts = daemon.state_dir / FILE, ["readings", None, "readings_by_uid", "memory"][: trial.size(4, 2)]
     for number, part in enumerate(parts, 1):
         trial.wait_for_answer(trial.send(200)[-1])
         daemon.wait_for_metric("milkwatch_outbox_messages", 0)

@@ -98,10 +98,11 @@ def finish_setting_aside(folder: Path) -> None:
 
 
 def _salvage(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
-    """Rows of version 1 have no checksum."""
+    """Rows of version 1 have no checksum, or got theirs after the damage, so they must be JSON too."""
     for table, key, width in (("outbox", "number", 3), ("memory", "name", 2)):
         for row in _readable(old, table, key):
-            with suppress(TypeError, AttributeError):
+            with suppress(TypeError, AttributeError, orjson.JSONDecodeError):
+                orjson.loads(row[width - 1])
                 sealed = (*row[:width], checksum(*row[width - 2 : width]))
                 if row in (sealed, row[:width]):
                     insert(new, table, [sealed])

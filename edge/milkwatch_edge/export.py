@@ -58,7 +58,7 @@ def exported(
             )
     db.rollback()
     rows = (
-        (_cells(row, names), aligned[row.model](values))
+        (_cells(row, names), aligned[row.model](values).astype("f4"))
         for row, values in takewhile(lambda pair: pair[0].number <= last, chosen())
         if row.model in aligned
     )

@@ -51,6 +51,7 @@ class Line:
         if store.restored and (self._queued_on or self.state.product or self.state.since):
             log.warning("%s: the store is a copy, so readings are uncertain until a state message", self.name)
             self.state = self.state._replace(unsure=True)
+        if store.restored is not False:
             self.expect_states_on(None)
         self.take(instrument)
 

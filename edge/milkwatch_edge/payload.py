@@ -119,10 +119,12 @@ def _field(document: object, path: str) -> object:
     """The value at a key, or at a dotted path of keys; None where there is none."""
     if not isinstance(document, OBJECTS):
         return None
-    if path in iter(document):  # simdjson's own test throws a C++ exception for each key that is absent
-        return document[path]
-    key, dot, rest = path.partition(".")
-    return _field(document.get(key), rest) if dot else None
+    keys = list(document)  # simdjson's own test throws a C++ exception for each key that is absent
+    key, dot, rest = (path, "", "") if path in keys else path.partition(".")
+    if not (count := keys.count(key)):
+        return None
+    value = document[key] if count == 1 else dict(document.items())[key]  # the last, as with any parser
+    return _field(value, rest) if dot else value
 
 
 def _numbers(items: object, name: str) -> Floats:

@@ -36,7 +36,7 @@ def run(path: Path, signals: list[int]) -> None:
     folder = load_config(path).state_dir
     try:
         with _locked(folder):
-            while True:
+            while not _stopping(signals):
                 with _making_room(folder), _setting_damage_aside(folder):
                     return _serve(path, folder, signals)
     except (sqlite3.Error, OSError, Unwritable) as error:
@@ -45,12 +45,20 @@ def run(path: Path, signals: list[int]) -> None:
         ) from None
 
 
+def _stopping(signals: list[int]) -> bool:
+    return bool(set(signals) - {signal.SIGHUP})
+
+
 @contextmanager
 def _making_room(folder: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        full = is_full(error) or shutil.disk_usage(folder).free < FULL_BYTES
+        vague = getattr(error, "sqlite_errorcode", 0) & 0xFF in (
+            sqlite3.SQLITE_IOERR,
+            sqlite3.SQLITE_CANTOPEN,
+        )
+        full = is_full(error) or (vague and shutil.disk_usage(folder).free < FULL_BYTES)
         if not (full and Archive(folder).drop_oldest()):
             raise
         log.warning("the disk is full, so the oldest history goes to make room for the store")
@@ -99,7 +107,7 @@ def _serve(path: Path, folder: Path, signals: list[int]) -> None:
             watchdog = service.Watchdog()
             service.notify("READY=1")
             try:
-                while not set(signals) - {signal.SIGHUP}:
+                while not _stopping(signals):
                     if signal.SIGHUP in signals:
                         signals.remove(signal.SIGHUP)
                         reloader.ask()

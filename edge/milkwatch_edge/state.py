@@ -23,8 +23,9 @@ UNSURE = ("state", "the line's latest state message was unreadable or may have b
 class State(NamedTuple):
     """Stored as JSON by field name, so a new field needs only a default.
 
-    `since` is when the mode began, and `cleaned` whether the line has yet to settle after cleaning; `resumed` is
-    then the instrument's time of its first reading. `unsure` is whether mode and product are in doubt.
+    `since` is when the mode began, or 0 if it never changed, and `cleaned` whether the line has yet to settle
+    after cleaning; `resumed` is then the instrument's time of its first reading.
+    `unsure` is whether mode and product are in doubt.
     `recent` has, for each alarm, a bit for each of the last readings, and `alarms` are those that are raised.
     """
 
@@ -84,7 +85,7 @@ def step(
     if isinstance(event, Reloaded):
         return _specified_by(event.instrument.product(state.judged_as or state.product), state), []
     if isinstance(event, ClockStepped):
-        return state._replace(since=state.since + event.seconds), []
+        return state._replace(since=state.since and state.since + event.seconds), []
     reading, feedback = event.reading, event.feedback
     # A number that falls is an instrument that started again, or sent a reading twice.
     missed = 0 if reading.seq is None or state.seq is None else max(reading.seq - state.seq - 1, 0)

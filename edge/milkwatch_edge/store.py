@@ -49,6 +49,7 @@ class Store:
     """`last` is the number of the latest committed letter. `times_full` counts the writes that met a full disk.
 
     `restored` is whether these files are a copy, or were salvaged, so that what they remember may be out of date.
+    It is None for a new store and one of version 1, which cannot tell.
     Any method may raise an error that `is_damage`.
     """
 
@@ -63,7 +64,8 @@ class Store:
         archive = Archive(folder)
         with ExitStack() as stack:
             # Closed after the database, as closing it drops SQLite's locks on the same file.
-            self._file = stack.enter_context((folder / FILE).open("ab"))
+            (folder / FILE).touch(0o644)
+            self._file = stack.enter_context((folder / FILE).open("r+b"))
             self._db = db = stack.enter_context(closing(open_database(folder / FILE)))
             for row in db.execute("SELECT * FROM memory"):
                 verify(*row)
@@ -74,7 +76,7 @@ class Store:
             query = "SELECT count(*), max(number), sum(length(topic) + length(payload)) FROM outbox"
             self._stored, self.last, self._bytes = (int(each or 0) for each in db.execute(query).fetchone())
             identity = _identity(folder)
-            self.restored = self.recall("identity") not in (None, identity)
+            self.restored = None if (known := self.recall("identity")) is None else known != identity
             self._open = stack.pop_all()
         self.remember("identity", identity)
         # A killed daemon may have left its last commit unsynced. With a change to write, the next one covers it.
@@ -180,7 +182,11 @@ class Store:
         used, free = sizes(self._db)
         has = os.fstat(self._file.fileno()).st_size
         if used + free > has and hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(self._file.fileno(), has, used + free - has)
+            try:
+                os.posix_fallocate(self._file.fileno(), has, used + free - has)
+            except OSError as error:  # not every file system can
+                if is_full(error):
+                    raise
 
     def _make_room(self) -> bool:
         """Whether another try is worthwhile. Deleting readings frees no disk, only room within the file."""

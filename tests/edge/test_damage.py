@@ -14,7 +14,7 @@ from milkwatch_edge.archive import Archive, Filed
 from milkwatch_edge.damage import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.history import audit_log
-from milkwatch_edge.schema import FILE, snapshot
+from milkwatch_edge.schema import FILE, checksum, snapshot
 from milkwatch_edge.store import Store
 
 PAGE = 2048
@@ -61,6 +61,14 @@ def test_what_is_readable_is_saved_and_the_rest_kept(file, damage, saved, state)
         assert [entry.kind for entry in audit_log(db)] == ["store damaged"]
     assert count_aside(folder) == 1
     assert next(folder.glob(f"damaged-*/{FILE}")).read_bytes() == damaged
+
+
+def test_a_value_that_was_garbled_before_it_got_its_checksum_is_not_saved(file):
+    with closing(sqlite3.connect(file)) as db, db:
+        db.execute("REPLACE INTO memory VALUES ('state', ?, ?)", [b"{?", checksum("state", b"{?")])
+    set_aside(file.parent, ValueError())
+    with closing(Store(file.parent)) as store:
+        assert store.recall("state") is None
 
 
 def test_no_zeroed_sector_alters_a_result_or_stops_the_next_store(file):

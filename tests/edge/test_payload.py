@@ -43,6 +43,12 @@ def test_each_form_of_a_spectrum_gives_the_same_value(make_instrument, payload):
     assert (answer["quality"], answer["values"]["fat"]) == ("good", pytest.approx(5, abs=1e-3))
 
 
+@pytest.mark.parametrize("note", ["", "[", np.nan])
+def test_a_key_that_comes_twice_means_its_last_value_whatever_else_is_there(make_instrument, note):
+    payload = b'{"id": "first", ' + json.dumps({"values": GOOD, "note": note, "id": "last"}).encode()[1:]
+    assert result(make_instrument(), payload)["id"] == "last"
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [

@@ -137,6 +137,16 @@ def test_a_retained_state_counts_only_where_a_change_may_have_been_missed(make_b
     assert bench.read()["product"] == product
 
 
+def test_a_line_with_no_plc_has_no_state_to_doubt(make_bench, tmp_path_factory):
+    bench = make_bench()
+    bench.leap = 5
+    bench.read()
+    bench.restart()
+    bench.folder = shutil.copytree(bench.folder, tmp_path_factory.mktemp("restored"), dirs_exist_ok=True)
+    bench.restart()
+    assert bench.read()["quality"] == "good"
+
+
 @pytest.mark.parametrize("qos", [0, 1])
 def test_a_store_from_a_backup_doubts_its_state_until_the_retained_one_comes(
     make_bench, tmp_path_factory, qos

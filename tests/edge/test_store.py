@@ -1,5 +1,8 @@
+import errno
+import os
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -29,6 +32,14 @@ def test_only_what_was_committed_comes_back_and_uids_never_do(tmp_path):
         assert [letter.payload for letter in store.letters(0, 10)] == [b"2", b"3"]
         assert (store.undelivered, store.recall("state")) == (2, {"seq": 3})
         assert store.new_uid() != uid
+
+
+def test_a_file_system_that_cannot_reserve_room_still_takes_results(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "posix_fallocate", refuse := Mock(side_effect=OSError(errno.EOPNOTSUPP, "no")))
+    with closing(Store(tmp_path)) as store:
+        store.post("topic", b"1")
+        store.commit()
+        assert (refuse.called, store.undelivered) == (True, 1)
 
 
 def test_a_newer_store_is_refused(tmp_path):
