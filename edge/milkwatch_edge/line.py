@@ -48,10 +48,12 @@ class Line:
         self.missed = self.unqueued = self.unreadable_states = 0
         self._ledger = Ledger(self.name, store)
         self._queued_on: str | None = store.recall(f"queued/{self.name}")
-        if store.restored and (self._queued_on or self.state.product or self.state.since):
-            log.warning("%s: the store is a copy, so readings are uncertain until a state message", self.name)
+        if store.identity.restored and (self._queued_on or self.state.product or self.state.since):
+            log.warning(
+                "%s: the store is restored, so readings are uncertain until a state message", self.name
+            )
             self.state = self.state._replace(unsure=True)
-        if store.restored is not False:
+        if store.identity.restored is not False:
             self.expect_states_on(None)
         self.take(instrument)
 

@@ -21,8 +21,9 @@ from milkwatch_edge.archive import Archive
 from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.damage import is_damage, verify, verify_files
 from milkwatch_edge.history import History
+from milkwatch_edge.identity import Identity
 from milkwatch_edge.receipts import Receipts
-from milkwatch_edge.schema import FILE, LOCK, checksum, delete, insert, open_database, sizes
+from milkwatch_edge.schema import FILE, checksum, delete, insert, open_database, sizes
 from milkwatch_edge.times import CautiousClock
 
 log = logging.getLogger(__name__)
@@ -48,8 +49,6 @@ class Letter(NamedTuple):
 class Store:
     """`last` is the number of the latest committed letter. `times_full` counts the writes that met a full disk.
 
-    `restored` is whether these files are a copy, or were salvaged, so that what they remember may be out of date.
-    It is None for a new store and one of version 1, which cannot tell.
     Any method may raise an error that `is_damage`.
     """
 
@@ -75,10 +74,9 @@ class Store:
             self.receipts = Receipts(db.execute("SELECT mid, checksum FROM receipts"))
             query = "SELECT count(*), max(number), sum(length(topic) + length(payload)) FROM outbox"
             self._stored, self.last, self._bytes = (int(each or 0) for each in db.execute(query).fetchone())
-            identity = _identity(folder)
-            self.restored = None if (known := self.recall("identity")) is None else known != identity
+            self.identity = Identity(folder, self.recall("identity"))
             self._open = stack.pop_all()
-        self.remember("identity", identity)
+        self.remember("identity", self.identity.value)
         # A killed daemon may have left its last commit unsynced. With a change to write, the next one covers it.
         self.remember("run", self._run)
 
@@ -170,6 +168,7 @@ class Store:
                 insert(db, table, rows)
             self.history.write(2 * self._bytes)  # a page may be half empty
             self._reserve()
+        self.identity.confirm()
         self.history.written()
         receipts.clear()
         self._commits += 1
@@ -215,12 +214,6 @@ def is_full(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
     return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
-
-
-def _identity(folder: Path) -> list[int]:
-    """No copy of the files has the same: nothing writes to the lock, and no program can set a ctime."""
-    with (folder / LOCK).open("ab") as lock:
-        return [(folder / FILE).stat().st_ino, os.fstat(lock.fileno()).st_ctime_ns]
 
 
 def _json(value: object) -> bytes:

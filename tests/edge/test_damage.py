@@ -109,7 +109,7 @@ def test_a_crash_while_it_is_set_aside_strands_no_result(file, monkeypatch, rena
         pytest.fail("it did not crash")
     finish_setting_aside(file.parent)
     with closing(Store(file.parent)) as store:
-        assert (store.undelivered, store.restored) == (len(RESULTS), True)
+        assert (store.undelivered, store.identity.restored) == (len(RESULTS), True)
 
 
 @pytest.mark.parametrize(("failures", "left"), [(2, ["000000000256.f32"]), (4, [])])

@@ -42,6 +42,20 @@ def test_a_file_system_that_cannot_reserve_room_still_takes_results(tmp_path, mo
         assert (refuse.called, store.undelivered) == (True, 1)
 
 
+def test_a_database_that_is_put_back_in_place_is_noticed_until_that_is_committed(tmp_path):
+    def start(commit=True):
+        with closing(Store(tmp_path)) as store:
+            if commit:
+                store.commit()
+            return store.identity.restored
+
+    assert [start(), start(commit=False), start()] == [None, False, False]
+    backup = (tmp_path / FILE).read_bytes()
+    start()
+    (tmp_path / FILE).write_bytes(backup)
+    assert [start(commit=False), start(), start()] == [True, True, False]
+
+
 def test_a_newer_store_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / FILE)) as db:
         db.execute("PRAGMA user_version = 99")
