@@ -38,11 +38,9 @@ def test_the_unit_is_valid_and_its_exposure_at_most_2(pytestconfig, tmp_path):
         subprocess.run([need("systemd-analyze"), *check, unit], check=True)
 
 
-def test_the_example_config_passes_check_and_its_commented_keys_exist(
-    pytestconfig, tmp_path, model_file, capsys
-):
+def test_the_example_config_passes_check_and_its_commented_keys_exist(deploy, tmp_path, model_file, capsys):
     config = tmp_path / "edge.toml"
-    text = (pytestconfig.rootpath / "deploy/edge.toml").read_text()
+    text = (deploy / "edge.toml").read_text()
     config.write_text(text)
     shutil.copy(model_file, tmp_path / "milk.onnx")
     assert main(["check", str(config)]) == 0
@@ -52,9 +50,9 @@ def test_the_example_config_passes_check_and_its_commented_keys_exist(
 
 
 def test_the_broker_config_queues_far_more_than_the_default(
-    pytestconfig, make_broker, make_daemon, make_collector, model_file
+    deploy, make_broker, make_daemon, make_collector, model_file
 ):
-    text = (pytestconfig.rootpath / "deploy/mosquitto.conf").read_text()
+    text = (deploy / "mosquitto.conf").read_text()
     broker = make_broker(text.replace("listener 1883 127.0.0.1", ""), "").start()
     daemon, collector = make_daemon(broker.url, model_file).start(), make_collector(broker.port)
     daemon.stop()

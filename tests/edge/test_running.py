@@ -1,8 +1,6 @@
 """A line's day, through the real daemon and Mosquitto."""
 
-import os
 import shutil
-import signal
 import subprocess
 import time
 from datetime import datetime
@@ -19,11 +17,6 @@ from tests.rig.tools import need
 
 STATE, REFERENCE = "milkwatch/line1/state", "milkwatch/line1/reference"
 PRODUCTS = "products = { whole = {}, skim = {} }"
-
-
-def hang_up(daemon, outcome, count):
-    os.kill(daemon.pid, signal.SIGHUP)
-    daemon.wait_for_metric("milkwatch_reloads_total", count, outcome=outcome)
 
 
 def test_states_and_lab_results_apply_in_order_in_a_backlog(
@@ -102,7 +95,7 @@ def test_reloads_under_load_lose_no_reading_and_a_refused_one_changes_nothing(
         for number in range(sent, sent + 200):
             collector.send({"id": number, "time": time.time(), "values": spectrum(4 + number / 1000)})
             if number == sent + 100:
-                hang_up(daemon, outcome, count)
+                daemon.reload(count, outcome)
         results = collector.results(sent := sent + 200)
         assert results[-1]["model"][:2] == ("m1" if outcome == "refused" else name)
         daemon.wait_for_metric("milkwatch_reload_refused", outcome == "refused")
@@ -117,7 +110,7 @@ def test_an_instrument_added_by_a_reload_learns_the_state_that_it_shares(daemon,
     daemon.wait_for_metric("milkwatch_mode", 1, mode="cleaning")
     with daemon.config.open("a") as config:
         config.write(f'[[instruments]]\nname = "b"\nmodel = "{model_file}"\ntopics.state = "{STATE}"')
-    hang_up(daemon, "taken", 1)
+    daemon.reload(1)
     daemon.wait_for_metric("milkwatch_mode", 2, mode="cleaning")
     collector.send(spectrum(), "milkwatch/b/spectrum")
     assert collector.results(1)[0]["reasons"] == ["cleaning"]

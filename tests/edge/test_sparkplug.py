@@ -1,7 +1,5 @@
 """Against Mosquitto. Eclipse Tahu's generated module decodes every payload and encodes every command."""
 
-import os
-import signal
 import socket
 import threading
 import time
@@ -223,8 +221,7 @@ def test_only_a_request_or_a_new_set_of_metrics_brings_new_births(
 ):
     def reload(text, count):
         daemon.config.write_text(text)
-        os.kill(daemon.pid, signal.SIGHUP)
-        daemon.wait_for_metric("milkwatch_reloads_total", count, outcome="taken")
+        daemon.reload(count)
 
     daemon = make_daemon(mosquitto.url, model_file, instrument=TABLE).start()
     first = daemon.config.read_text()

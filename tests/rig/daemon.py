@@ -1,6 +1,8 @@
 """The real daemon, as a process."""
 
+import os
 import re
+import signal
 import sys
 import urllib.request
 from collections.abc import Sequence
@@ -67,3 +69,8 @@ class Daemon(Process):
 
     def wait_for_metric(self, name: str, value: float, **labels: str) -> None:
         wait_until(lambda: self.metric(name, **labels) == value, f"{name} to be {value}")
+
+    def reload(self, count: int, outcome: str = "taken") -> None:
+        """Returns once that many reloads have had that outcome."""
+        os.kill(self.pid, signal.SIGHUP)
+        self.wait_for_metric("milkwatch_reloads_total", count, outcome=outcome)
