@@ -22,7 +22,7 @@ from tests.rig.daemon import Daemon
 EVERY = 20  # readings to a lab result
 PHASES = (0, 5, 10, 15)  # which reading of those gets it: each scenario is run for each, and pooled
 DAY = 86400
-SWAPS = 100
+SWAPS = 1000
 
 
 @contextmanager
@@ -107,10 +107,7 @@ def swaps() -> None:
         results = collector.results(SWAPS * len(spectra))
     in_order = [result["id"] for result in results] == [str(number) for number in range(SWAPS * len(spectra))]
     print(f"{SWAPS} swaps: {len(results)} results of {SWAPS * len(spectra)} readings; in order: {in_order}")
-    print(
-        "resident MB after 1, 25, 50, 75 and 100:",
-        *(f"{resident[swap - 1]:.1f}" for swap in (1, 25, 50, 75, 100)),
-    )
+    print("resident MB after each tenth:", *(f"{mb:.1f}" for mb in resident[SWAPS // 10 - 1 :: SWAPS // 10]))
 
 
 if __name__ == "__main__":
