@@ -77,6 +77,17 @@ def test_tested_readings_cannot_crowd_out_those_that_await_the_lab(store):
     assert store._db.execute("SELECT with_lab FROM tally").fetchone() == (sum(bool(r.lab) for r in rows),)
 
 
+def test_untested_readings_keep_a_share_of_a_full_history(store):
+    store.history.limits = HistoryConfig(max_megabytes=3)  # in less, one step of pruning is most of the share
+    add(store, 20, channels=1060)
+    for _ in range(40):
+        add(store, 30, lab=LAB, channels=1060)
+        add(store, 10, channels=1060)
+        rows = store.history.after(0, 10**6)
+        assert len([row for row in rows if not row.lab]) > 20
+    assert len(rows) < 750
+
+
 @pytest.mark.parametrize("size", [20, 600, 1030, 2100])
 def test_a_long_outbox_does_not_push_the_history_out(store, size):
     store.history.limits = HistoryConfig(max_megabytes=1)

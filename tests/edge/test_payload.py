@@ -49,6 +49,11 @@ def test_a_key_that_comes_twice_means_its_last_value_whatever_else_is_there(make
     assert result(make_instrument(), payload)["id"] == "last"
 
 
+def test_a_whole_number_of_any_size_is_an_exact_id(make_instrument):
+    answer = result(make_instrument(), {"id": 10**30 + 1, "values": GOOD})
+    assert (answer["quality"], answer["id"]) == ("good", str(10**30 + 1))
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
