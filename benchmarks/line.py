@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import psutil
 
-from benchmarks.cohort import COHORT, rmse, split
+from benchmarks.cohort import COHORT, references, rmse, split
 from benchmarks.parts import run_parts
+from benchmarks.stand import resident_mb
 from milkwatch import columns
 from milkwatch.simulate import TARGETS, simulate_milk
 from milkwatch.training import train
@@ -41,7 +42,7 @@ def running(content: bytes, settings: str) -> Iterator[tuple[Daemon, Collector, 
 def _replay(content: bytes, phase: int | None, wrong: bool, delay: float) -> list[dict[str, Any]]:
     """The later weeks in order. A grossly wrong result is off by 1, which is over ten times the model's error."""
     test, targets = split("milk_nir").test, COHORT["milk_nir"]
-    times, y = columns.times(test), np.column_stack([columns.numbers(test, name) for name in targets])
+    times, y = columns.times(test), references(test, targets)
     assert times is not None
     events = [
         (time, 0, "spectrum", {"id": row, "time": time, "values": test.values[row].tolist()})
@@ -70,7 +71,7 @@ def _replay(content: bytes, phase: int | None, wrong: bool, delay: float) -> lis
 def feedback() -> None:
     parts, targets = split("milk_nir"), COHORT["milk_nir"]
     content = train(parts.train, targets, name="milk")[0]
-    y = np.column_stack([columns.numbers(parts.test, name) for name in targets])
+    y = references(parts.test, targets)
     print(f"{'':28}{'RMSEP of ' + ', '.join(targets):34}covered when good, and share good")
     for name, phases, wrong, delay in (
         ("no lab results", [None], False, 0),
@@ -103,7 +104,7 @@ def swaps() -> None:
             for number, values in enumerate(spectra, (swap - 1) * len(spectra)):
                 collector.send({"id": number, "values": values})
             daemon.wait_for_metric("milkwatch_reloads_total", swap, outcome="taken")
-            resident.append(process.memory_info().rss / 1e6)
+            resident.append(resident_mb(daemon))
         results = collector.results(SWAPS * len(spectra))
     in_order = [result["id"] for result in results] == [str(number) for number in range(SWAPS * len(spectra))]
     print(f"{SWAPS} swaps: {len(results)} results of {SWAPS * len(spectra)} readings; in order: {in_order}")

@@ -20,6 +20,7 @@ import orjson
 import psutil
 
 from benchmarks.faults.trial import MODEL, SPECTRUM
+from benchmarks.stand import resident_mb
 from tests.rig.broker import SHIPPED_LIMITS, Mosquitto
 from tests.rig.client import Collector
 from tests.rig.daemon import Daemon
@@ -81,7 +82,7 @@ def soak(daemon: Daemon, collector: Collector, readings: int, seed: int) -> Iter
         collector.heard.clear()
         for topic, reference in lab_results(rng, results):
             collector.send(reference, topic)
-        yield Sample(process.memory_info().rss / 1e6, process.num_fds(), megabytes(daemon.state_dir))
+        yield Sample(resident_mb(daemon), process.num_fds(), megabytes(daemon.state_dir))
 
 
 def megabytes(folder: Path) -> float:

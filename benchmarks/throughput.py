@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks.parts import chosen
 from benchmarks.stand import FORMS, FULL_HISTORY, Spent, Stand, resident_mb
 from tests.rig.daemon import Daemon
 from tests.rig.processes import Process
@@ -115,19 +116,14 @@ def interfaces(stand: Stand) -> None:
         daemon.stop()
 
 
-PARTS: dict[str, Callable[[Stand], None]] = {
-    each.__name__: each for each in (baseline, slow_disk, wear, instruments, interfaces)
-}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("parts", nargs="*", help="default: all of them")
     parser.add_argument("--model", type=Path, help="a model of simulated milk, to save training one")
     arguments = parser.parse_args()
-    for name in arguments.only or PARTS:
+    for part in chosen(arguments.parts, baseline, slow_disk, wear, instruments, interfaces):
         with ExitStack() as stack:
-            PARTS[name](Stand(stack, arguments.model))
+            part(Stand(stack, arguments.model))
 
 
 if __name__ == "__main__":

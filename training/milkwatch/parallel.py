@@ -9,9 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from milkwatch_edge.errors import InputError
 
-Progress = Callable[
-    [str, int, int], None
-]  # stage, done, total; a stage of several parts ends in what is counted
+# Takes the stage, done and total. The name of a stage of several parts ends in what is counted.
+Progress = Callable[[str, int, int], None]
 
 
 def across_cores(
