@@ -27,7 +27,7 @@ from tests.rig.daemon import Daemon
 
 LINES = ("line1", "line2", "line3", "line4")
 ROUND = 1000  # readings between samples
-FEWEST_READINGS = 200_000  # memory settles during the first 50,000
+FEWEST_READINGS = 200_000  # a run this short can still fail on warm-up: memory levels off after a million
 EACH_LINE = "max_correction.protein = 0.3\nspecification.fat = [3, 8]\nsettle_seconds = 0.01\n"
 HISTORY = "[history]\nmax_megabytes = 5\n"
 
