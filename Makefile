@@ -1,8 +1,12 @@
-# Every target sets up what it needs in .venv, at the versions in constraints.txt.
-PYTHON ?= python3
+# Every target sets up what it needs in .venv: the Python that .python-version names, and the versions in constraints.txt.
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTHON_VERSION := $(shell cat .python-version)
+ENVIRONMENT := $(VENV)/.python-$(PYTHON_VERSION)
+# uv finds that Python, or downloads it. A machine without uv gets one in .venv-uv.
+UV ?= $(or $(shell command -v uv),.venv-uv/bin/uv)
+NEW_VENV := $(UV) venv --quiet --clear --python $(PYTHON_VERSION)
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --only-binary :all: --constraint constraints.txt
 
 .PHONY: demo test test-packaging lint lock peers
 
@@ -22,25 +26,28 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 # Keeps the present pins where it can. `make lock LOCK=--upgrade` moves them all.
-lock: | $(BIN)/pip
-	$(INSTALL) uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
+lock: | $(UV)
+	$(UV) pip compile pyproject.toml --all-extras --universal --python-version $(PYTHON_VERSION) --quiet \
 		--no-annotate --custom-compile-command "make lock" --output-file constraints.txt $(LOCK)
 
-$(VENV)/.train: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --constraint constraints.txt --editable ".[train]"
+# The benchmarks' peers, in an environment of their own: one of them is copyleft.
+peers: | $(UV)
+	$(NEW_VENV) .venv-peers
+	$(UV) pip install --quiet --python .venv-peers nirs4all-aom==0.10.4 spectoprep==1.0.4
+
+$(VENV)/.train: pyproject.toml constraints.txt $(ENVIRONMENT) | $(UV)
+	$(INSTALL) --editable ".[train]"
 	@touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --constraint constraints.txt --editable ".[train,dev]"
+$(VENV)/.dev: pyproject.toml constraints.txt $(ENVIRONMENT) | $(UV)
+	$(INSTALL) --editable ".[train,dev]"
 	@touch $@ $(VENV)/.train
 
-$(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
-		"milkwatch needs Python 3.11 or later; name one, as in: make demo PYTHON=python3.12")'
-	$(PYTHON) -m venv $(VENV)
+$(ENVIRONMENT): | $(UV)
+	@$(NEW_VENV) --seed $(VENV) || { echo "Install Python $(PYTHON_VERSION): uv found none, and could not download it." >&2; exit 1; }
+	@touch $@
 
-# The benchmarks' peers, in an environment of their own: one of them is copyleft.
-peers:
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet nirs4all-aom==0.10.4 spectoprep==1.0.4
+# From /, since pyenv's python3 obeys .python-version, and fails here if that version is missing.
+.venv-uv/bin/uv:
+	@(cd / && python3 -m venv --clear "$(CURDIR)/.venv-uv" && "$(CURDIR)/.venv-uv/bin/python" -m pip install --only-binary :all: uv) \
+		>/dev/null 2>&1 || { echo "Install uv, or else python3 with venv and a package index (Debian: apt install python3-venv)." >&2; exit 1; }

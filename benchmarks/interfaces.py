@@ -60,7 +60,7 @@ def commands(spectra: Spectra, folder: Path, model: Path, broker: str) -> Cases:
     lab, report = save_table(results, folder / "lab.csv"), f"--report={folder}/report.html"
     (scans := folder / "scans").mkdir()
     for name, values in zip(samples(spectra), spectra.values, strict=True):
-        (scans / f"{name}.csv").write_text("".join(map("{},{}\n".format, spectra.axis, values)))
+        (scans / f"{name}.csv").write_text("".join(map("{},{}\n".format, spectra.axis, values, strict=True)))
     cases: dict[str, list[str | Path]] = {
         "predict": [model, table],
         "predict --report": [model, table, report],

@@ -7,7 +7,7 @@ from typing import TypeVar
 Part = TypeVar("Part", bound=Callable[..., None])
 
 
-def chosen(names: Sequence[str], *parts: Part) -> list[Part]:
+def chosen[Part: Callable[..., None]](names: Sequence[str], *parts: Part) -> list[Part]:
     """Those that are named, or else all of them."""
     named = {part.__name__: part for part in parts}
     if unknown := [name for name in names if name not in named]:

@@ -1,13 +1,13 @@
 # The daemon alone. From the checkout: docker build --file deploy/Dockerfile --tag milkwatch-edge .
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim-trixie AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY edge edge
 COPY training training
 RUN python -m venv /opt/milkwatch \
-    && /opt/milkwatch/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/milkwatch/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt .
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 RUN groupadd --gid 10001 milkwatch \
     && useradd --uid 10001 --gid 10001 --no-create-home milkwatch \
     && install --directory --owner 10001 --group 10001 --mode 750 /var/lib/milkwatch

@@ -20,7 +20,7 @@ def passes(name: str, seed: int, short: bool) -> bool:
     folder, began = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="/var/tmp")), time.monotonic()
     try:
         count, account = run(SCENARIOS[name], folder, seed, short)
-    except (AssertionError, TimeoutError):
+    except AssertionError, TimeoutError:
         traceback.print_exc()
         print(f"{name:<20} did not run to its end; see {folder}", flush=True)
         return False

@@ -46,7 +46,7 @@ def _address(url: str, advice: str) -> Address:
         parts = urlsplit(url.strip())
         port = MQTT_PORTS[parts.scheme] if parts.port is None else parts.port
         (parts.hostname or "").encode("idna")
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise ValueError(advice) from None
     if not parts.hostname or "@" in parts.netloc or parts.path.strip("/") or parts.query or parts.fragment:
         raise ValueError(advice)
@@ -229,6 +229,11 @@ class InstrumentConfig(ProductConfig):
             if not product.model:
                 raise ValueError(f"`model` is required{f', here or under products.{name}' * bool(name)}")
         return self
+
+    @property
+    def late_seconds(self) -> float:
+        """How old a reading's own time may be for it to count as the present."""
+        return self.silent_seconds
 
     def by_product(self) -> dict[str | None, ProductConfig]:
         """A product takes each key that it does not set from its instrument."""

@@ -77,6 +77,16 @@ class Line:
     def product(self) -> Product | None:
         return self.instrument.product(self.state.judged_as or self.state.product)
 
+    @property
+    def silent_seconds(self) -> float:
+        """How long the instrument may send nothing before it counts as silent."""
+        return self.instrument.config.silent_seconds
+
+    @property
+    def silent(self) -> bool:
+        """Whether spectra are due and none has come. Outside production none is due."""
+        return self.state.mode == "production" and time.monotonic() - self.heard_at > self.silent_seconds
+
     def current(self) -> Current:
         instrument = self.instrument
         return current(self.average, self.state.mode, instrument.config, instrument.outputs, time.monotonic())
@@ -93,7 +103,7 @@ class Line:
         return [
             *state.alarms,
             *biased,
-            *["silent"] * (time.monotonic() - self.heard_at > config.silent_seconds),
+            *["silent"] * self.silent,
         ]
 
     def spectrum(self, message: Message, waited: bool, assessed: Assessed) -> None:

@@ -1,7 +1,7 @@
 """The two other kinds of message that a line sends: its state, from the PLC, and results from the lab."""
 
 import codecs
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -54,10 +54,7 @@ class Reference(Notice):
         return self
 
 
-N = TypeVar("N", bound=Notice)
-
-
-def parse_notice(kind: type[N], payload: bytes) -> N:
+def parse_notice[N: Notice](kind: type[N], payload: bytes) -> N:
     """Raises ValueError with a short reason, on one line."""
     if len(payload) > LARGEST_NOTICE:
         raise ValueError("it is over 64 KiB")

@@ -139,7 +139,7 @@ def _paths(x: Floats, y: Floats) -> list[str]:
         order = np.lexsort((y[run], column))
         edge = np.diff(column, prepend=-1, append=-1) != 0
         kept = run[np.sort(order[edge[:-1] | edge[1:]])]
-        paths.append(" ".join(map("{:.1f} {:.1f}".format, x[kept].tolist(), y[kept].tolist())))
+        paths.append(" ".join(map("{:.1f} {:.1f}".format, x[kept].tolist(), y[kept].tolist(), strict=True)))
     return paths
 
 

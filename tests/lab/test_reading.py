@@ -74,7 +74,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
 def test_x_y_pairs_read_the_same_however_they_were_saved(read, line, cell, value):
     axis, cells = 400 + np.arange(2500) / 4, ["0.25"] * 2500
     cells[2100] = cell
-    spectra = read("\n".join(map(line.format, axis, cells)))
+    spectra = read("\n".join(map(line.format, axis, cells, strict=True)))
     np.testing.assert_array_equal(spectra.axis, axis)
     np.testing.assert_array_equal(spectra.values, [[0.25] * 2100 + [value] + [0.25] * 399])
 

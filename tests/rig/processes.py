@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
-T = TypeVar("T")
 PATIENCE = 30.0
 
 
@@ -25,7 +24,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def wait_until(condition: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+def wait_until[T](condition: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
     """The condition's first true value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

@@ -70,7 +70,7 @@ class Affine:
         whole: Floats = self.band.toarray() + self.left @ self.right
         return whole
 
-    def then(self, other: "Affine") -> "Affine":
+    def then(self, other: Affine) -> Affine:
         """This map followed by `other`, as one."""
         offset = self.offset @ other.band + self.offset @ other.left @ other.right + other.offset
         if other.band.nnz == 0:

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from milkwatch_edge.axis import Floats
 
-Array: TypeAlias = Any
+type Array = Any
 
 
 def namespace(x: Array) -> Any:

@@ -83,7 +83,7 @@ class Client:
         self._paho.loop_start()
         self._await_yes()
 
-    def listen(self, topic: str) -> "SimpleQueue[bytes]":
+    def listen(self, topic: str) -> SimpleQueue[bytes]:
         """Where the topic's payloads arrive from now on."""
         inbox: SimpleQueue[bytes] = SimpleQueue()
         self.flush()

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 @dataclass_transform(eq_default=False)
-def parameters(cls: type[T]) -> type[T]:
+def parameters[T](cls: type[T]) -> type[T]:
     """Make a part's annotated fields its parameters: for scikit-learn, and for pydantic when it reads a recipe."""
     return dataclass(eq=False, repr=False)(cls)
 

@@ -29,7 +29,7 @@ class Outcome:
     predicted: Floats
     constants: Floats  # [2, targets]: the mean and the median of the references it was given
 
-    def only(self, targets: list[int]) -> "Outcome":
+    def only(self, targets: list[int]) -> Outcome:
         blends, tried = [self.blends[j] for j in targets], [self.tried[j] for j in targets]
         return Outcome(self.exclusions, blends, tried, self.predicted[:, targets], self.constants[:, targets])
 
@@ -48,7 +48,7 @@ class Validation:
         final, *trials = attempts(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
         return cls(data, splits, final, trials)
 
-    def only(self, targets: list[int]) -> "Validation":
+    def only(self, targets: list[int]) -> Validation:
         trials = [trial.only(targets) for trial in self.trials]
         return Validation(self.data.only(targets), self.splits, self.final.only(targets), trials)
 

@@ -58,7 +58,7 @@ class Views:
     then applies a chain's stateless start once for all of them.
     """
 
-    def __init__(self, data: Dataset, held: Mask | None = None, whole: "Views | None" = None) -> None:
+    def __init__(self, data: Dataset, held: Mask | None = None, whole: Views | None = None) -> None:
         self.data, self._held, self._whole = data, held, whole
         self._fitted: dict[str, Step] = {}
         self._path: list[tuple[str, View]] = []

@@ -90,7 +90,7 @@ class Device:
     def _note(self, result: Result) -> None:
         received = parse_time(result["received"], None, 0)
         measured = parse_time(result["time"], None, 0) if result["time"] else received
-        timely = abs(received - measured) <= self._line.instrument.config.silent_seconds
+        timely = abs(received - measured) <= self._line.instrument.config.late_seconds
         if timely and "late" not in result["reasons"]:
             self._latest, self._received, self._measured = result, received, min(measured, received)
 
@@ -98,7 +98,7 @@ class Device:
         """The latest reading while it stands, and from then on a bad result that says why it does not."""
         line = self._line
         if latest := self._latest:
-            expired = time.time() - self._received > line.instrument.config.silent_seconds
+            expired = time.time() - self._received > line.silent_seconds
             stopped = latest["quality"] != "bad" and line.state.mode != "production"
             if not (expired or stopped or (latest["quality"] == "good" and current.quality == "bad")):
                 return latest

@@ -108,5 +108,5 @@ def asks_rebirth(command: bytes) -> bool:
         return any(
             each.name == REBIRTH and each.boolean_value for each in Payload.FromString(command).metrics
         )
-    except (DecodeError, UnicodeDecodeError):
+    except DecodeError, UnicodeDecodeError:
         return False

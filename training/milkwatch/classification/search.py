@@ -108,7 +108,7 @@ class Classification(Exploration):
         tried = [(str(trial), loss) for trial, loss in zip(trials, losses, strict=True)]
         return Chosen(view.steps, trials[best].model.fitted(view.data), sharpnesses[best], tried)
 
-    def pinned(self, chosen: Chosen) -> "Classification":
+    def pinned(self, chosen: Chosen) -> Classification:
         """This section with nothing left to choose."""
         pins = {"steps": [[step] for step in chosen.steps], "classifiers": [chosen.classifier], "lengths": ()}
         return Classification.model_validate(self.model_dump() | pins | {"most_channels": 10**9})

@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _row(score: "Score") -> list[str]:
+def _row(score: Score) -> list[str]:
     cells = [score.target, score.recipe, f"{score.rmse:.4g}", f"{score.median_absolute:.3g}"]
     if not (d := score.difference):
         return [*cells, "", "", "", "", "the baseline"]

@@ -57,7 +57,7 @@ def add_input_recipe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--recipe", type=Path, metavar="FILE", help="read as this recipe's [input] says")
 
 
-def input_recipe(args: argparse.Namespace) -> "Recipe | None":
+def input_recipe(args: argparse.Namespace) -> Recipe | None:
     if not args.recipe:
         return None
     from milkwatch.recipe import read_recipe
@@ -84,7 +84,7 @@ def _renaming(text: str) -> tuple[str, str]:
     return name.strip(), header
 
 
-def spectra_of(args: argparse.Namespace, recipe: "Recipe | None" = None) -> Spectra:
+def spectra_of(args: argparse.Namespace, recipe: Recipe | None = None) -> Spectra:
     """The spectra, read as the options and then the recipe say."""
     spectra = read_paths(args, args.spectra, recipe.input if recipe else None)
     if recipe is None:

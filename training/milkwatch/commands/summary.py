@@ -86,4 +86,4 @@ def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
     """Columns that are never cut or wrapped, so that a log holds every figure."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]

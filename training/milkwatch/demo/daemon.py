@@ -38,14 +38,14 @@ class DaemonError(RuntimeError):
 
 @dataclass(frozen=True)
 class Daemon:
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
     log: Path
 
     def page(self) -> str:
         """The status page's address. The daemon logs it before it connects."""
         return str(re.findall(r"status page at (\S+)", self.log.read_text("utf-8", "replace"))[0])
 
-    def answer(self, inbox: "SimpleQueue[bytes]") -> bytes:
+    def answer(self, inbox: SimpleQueue[bytes]) -> bytes:
         """The next message that it publishes to `inbox`."""
         deadline = monotonic() + PATIENCE
         while self.process.poll() is None and monotonic() < deadline:

@@ -97,7 +97,9 @@ class View:
                 yield f"  {printable(name)}: {raw:+.3f} from the model, {published:+.3f} as published"
 
     def _aligned(self, cells: Sequence[str]) -> str:
-        return " ".join([cells[0].ljust(self._widths[0]), *map(str.rjust, cells[1:], self._widths[1:])])
+        return " ".join(
+            [cells[0].ljust(self._widths[0]), *map(str.rjust, cells[1:], self._widths[1:], strict=True)]
+        )
 
 
 def _ratio(statistic: float | None, limit: float | None) -> str:

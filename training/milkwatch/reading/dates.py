@@ -55,7 +55,7 @@ def _iso(cell: str, place: str, day_first: bool) -> str:
         )
         if 1970 <= moment.year < 2200 and not _NO_DATE.fullmatch(cell):
             return moment.isoformat()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise InputError(
         f"{place}, column 'time': {cell[:40]!r} is no date and time that milkwatch can be sure of; "

@@ -72,7 +72,7 @@ class Decimals:
     mixed: bool = False
 
     @classmethod
-    def of(cls, cells: Sequence[str], separator: str | None, option: str | None) -> "Decimals":
+    def of(cls, cells: Sequence[str], separator: str | None, option: str | None) -> Decimals:
         """By what the cells show, and where they show nothing by the option or the separator."""
         given = {"point": ".", "comma": ",", None: None}[option]
         shown = marks_shown(cells)

@@ -58,7 +58,7 @@ def grids(content: bytes, path: Path, encoding: str | None, sheet: str | None) -
     return {"": text_grid(str(path), as_text(content, path, encoding))}
 
 
-def only_one(tables: dict[str, Grid], read: Callable[[Grid], Read], path: Path, option: str) -> Read:
+def only_one[Read](tables: dict[str, Grid], read: Callable[[Grid], Read], path: Path, option: str) -> Read:
     """What the one readable sheet holds."""
     found, faults = {}, []
     for name, grid in tables.items():

@@ -148,5 +148,5 @@ def signals_in(text: str) -> list[Signal]:
     return _named(_SIGNALS, text)
 
 
-def _named(words: dict[Word, str], text: str) -> list[Word]:
+def _named[Word](words: dict[Word, str], text: str) -> list[Word]:
     return [word for word, form in words.items() if re.search(rf"(?<![a-z])({form})(?![a-z])", text, re.I)]

@@ -84,7 +84,7 @@ def _check_reach(xml: bytes, place: str) -> None:
         )
 
 
-def _rows(sheet: "CalamineSheet") -> Iterator[Row]:
+def _rows(sheet: CalamineSheet) -> Iterator[Row]:
     for line, cells in enumerate(sheet.to_python(skip_empty_area=False), 1):
         if cells.count("") < len(cells):
             texts = [repr(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in cells]

@@ -109,7 +109,7 @@ class _Kernel:
     factor: Floats
 
     @classmethod
-    def on(cls, sample: Floats, rotation: Floats) -> "_Kernel":
+    def on(cls, sample: Floats, rotation: Floats) -> _Kernel:
         centres = sample @ rotation
         return cls(
             rotation, centres, np.linalg.cholesky(gaussian(centres, centres) + 1e-9 * np.eye(len(centres)))

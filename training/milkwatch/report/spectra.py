@@ -57,7 +57,7 @@ def raw(axis: Axis, x: Floats, others: Sequence[Line] = (), *, label: str = "", 
     return figure("Raw", spectral_scale(axis), signal, layers, wide=wide, height=230 if wide else 190)
 
 
-def stages(axis: Axis, x: Floats, steps: "Sequence[Step]", prefix: str = "") -> Iterator[Figure]:
+def stages(axis: Axis, x: Floats, steps: Sequence[Step], prefix: str = "") -> Iterator[Figure]:
     """Spectra [N, channels] after each of the fitted steps."""
     scale = spectral_scale(axis)
     for number, step in enumerate(steps, 1):

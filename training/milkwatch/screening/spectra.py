@@ -23,7 +23,7 @@ class Oddness:
     gains: Floats
 
     @classmethod
-    def of(cls, data: Dataset, threshold: float) -> "Oddness":
+    def of(cls, data: Dataset, threshold: float) -> Oddness:
         return cls(*_distances(data.x), _gains(data, threshold))
 
     @property

@@ -6,7 +6,7 @@ In a search, a parameter can be left open, as `{ any = [5, 7] }` or `{ low = 0.1
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Annotated, Any, Generic, Self, TypeVar, cast
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
@@ -57,7 +57,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 @dataclass(frozen=True)
-class Template(Generic[P]):
+class Template[P: Part]:
     """A part with some parameters `given`, and others `open`. Those in `whole` are rounded once drawn."""
 
     kind: type[P]
@@ -77,7 +77,7 @@ class Template(Generic[P]):
         return {"name": self.kind.name, **self.given} | {key: v.model_dump() for key, v in self.open.items()}
 
 
-def template(noun: str, registry: Mapping[str, type[P]], spec: Any) -> Template[P]:
+def template[P: Part](noun: str, registry: Mapping[str, type[P]], spec: Any) -> Template[P]:
     spec = spec.spec() if isinstance(spec, Part | Template) else spec
     given = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
     name = given.pop("name", None)
@@ -100,7 +100,7 @@ def template(noun: str, registry: Mapping[str, type[P]], spec: Any) -> Template[
     return Template(registry[name], given, spaces, whole)
 
 
-def _part(noun: str, registry: Mapping[str, type[P]], spec: Any) -> P:
+def _part[P: Part](noun: str, registry: Mapping[str, type[P]], spec: Any) -> P:
     read = template(noun, registry, spec)
     if read.open:
         raise ValueError(f"{next(iter(read.open))} can be left open only in the stages of a search")

@@ -50,7 +50,7 @@ class Pairs:
                 "both `sample` columns" + "".join(f". {line}" for line in omissions(self.left_out))
             )
 
-    def without(self, samples: Mask, reason: str) -> "Pairs":
+    def without(self, samples: Mask, reason: str) -> Pairs:
         names = np.array(self.names)
         left_out = self.left_out | {reason: self.left_out.get(reason, []) + names[samples].tolist()}
         return Pairs(

@@ -24,7 +24,7 @@ class TransferRecord(Record):
     predicting: list[dict[str, float | None]]
     watching: dict[str, float | None]
     disagreement: dict[str, Disagreement]
-    earlier: "TransferRecord | None"
+    earlier: TransferRecord | None
 
 
 def describe(parent: Model, transfer: Transfer) -> TransferRecord:
