@@ -69,4 +69,4 @@ def rmse(errors: Floats) -> float:
 
 
 def geometric_mean(values: ArrayLike) -> float:
-    return float(np.exp(np.mean(np.log(values))))
+    return float(np.exp(np.log(np.asarray(values, dtype=float)).mean()))

@@ -79,7 +79,7 @@ def main() -> None:
             f"{step.frequencies_[~inside].mean():.2f} outside"
         )
         passed &= bool(inside[step.kept_].mean() > 2 * inside.mean())  # more than chance would put there
-        passed &= theirs / seconds >= TARGET and found == len(PLANTED) and difference < 1e-6
+        passed &= bool(theirs / seconds >= TARGET and found == len(PLANTED) and difference < 1e-6)
     sys.exit(0 if passed else "a target was missed")
 
 

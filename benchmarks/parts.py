@@ -2,9 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import TypeVar
-
-Part = TypeVar("Part", bound=Callable[..., None])
 
 
 def chosen[Part: Callable[..., None]](names: Sequence[str], *parts: Part) -> list[Part]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import orjson
 import psutil
@@ -19,7 +19,6 @@ from tests.rig.client import Collector
 from tests.rig.daemon import Daemon
 from tests.rig.processes import Process, wait_until
 
-AnyProcess = TypeVar("AnyProcess", bound=Process)
 FULL_HISTORY = "[history]\nmax_megabytes = 10\n"  # after 2,000 readings, each new one pushes an old one out
 
 
@@ -65,7 +64,7 @@ class Stand:
         train_command(simulate_milk(120, seed=seed), TARGETS, model := self.folder / f"{name}.onnx")
         return model
 
-    def keep(self, process: AnyProcess) -> AnyProcess:
+    def keep[P: Process](self, process: P) -> P:
         """It ends with the stand."""
         self._stack.callback(process.kill)
         return process

@@ -201,8 +201,9 @@ class Dots:
     mark: Literal["dot", "cross", "diamond"] = "dot"
 
     def extent(self) -> tuple[ArrayLike, ArrayLike]:
-        known = np.isfinite(self.x) & np.isfinite(self.y)
-        return np.asarray(self.x)[known], np.asarray(self.y)[known]
+        x, y = np.asarray(self.x), np.asarray(self.y)
+        known = np.isfinite(x) & np.isfinite(y)
+        return x[known], y[known]
 
     def drawn(self, x: Place, y: Place) -> str:
         points = x(self.x) + 1j * y(self.y)

@@ -109,6 +109,12 @@ def test_autoscaling_makes_a_constant_channel_zero(varying):
     assert not Autoscale().fit(x).transform(x + 1)[:, :3].any()
 
 
+def plain_ranks(x):
+    shares = np.linspace(0, 1, 23)
+    knots = np.quantile(TRAIN, shares, axis=0)
+    return np.column_stack([np.interp(x[:, j], knots[:, j], shares) for j in range(x.shape[1])])
+
+
 def spline_residual(x):
     knots = np.r_[[AXIS[0]] * 3, np.linspace(AXIS[0], AXIS[-1], 5), [AXIS[-1]] * 3]
     return x - interpolate.make_lsq_spline(AXIS, x, knots, axis=1)(AXIS)
@@ -147,8 +153,9 @@ PEERS = [
     (MinMaxScale(), preprocessing.MinMaxScaler()),
     *(
         (Quantile(n, shape), preprocessing.QuantileTransformer(n_quantiles=n, output_distribution=shape))
-        for n, shape in ((2, "uniform"), (23, "uniform"), (80, "normal"))
+        for n, shape in ((2, "uniform"), (80, "normal"))
     ),
+    (Quantile(23), plain_ranks),
     (
         Ranges(keep=((1010, 1000), (1100, 2000)), exclude=((1105, 1145),)),
         lambda x: x[:, np.r_[:5, 40, 41, 59]],

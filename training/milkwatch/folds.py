@@ -26,7 +26,7 @@ def joined(*labellings: Indices) -> Indices:
 
 def _components(n: int, starts: Indices, ends: Indices) -> Indices:
     graph = sparse.csr_array((np.ones(len(starts)), (starts, ends)), shape=(n, n))
-    return connected_components(graph, directed=False)[1].astype(np.intp)
+    return np.asarray(connected_components(graph, directed=False)[1], dtype=np.intp)
 
 
 def with_duplicates_joined(data: Dataset) -> Dataset:
@@ -91,8 +91,8 @@ def folds(data: Dataset, count: int, seed: int = 0) -> list[Mask]:
     """Up to `count` sets of held-out rows, about equal in size, with every target's references spread over them."""
     unit = units(data)
     known = np.column_stack([data.strata(), np.ones(len(data))])
-    loads = np.array([np.bincount(unit, column) for column in known.T]).T
-    loads = loads / np.maximum(loads.sum(axis=0), 1)
+    counts = np.array([np.bincount(unit, column) for column in known.T]).T
+    loads = counts / np.maximum(counts.sum(axis=0), 1)
     order = np.random.default_rng(seed).permutation(len(loads))
     order = order[np.argsort(-loads.max(axis=1)[order], kind="stable")]
     filled, fold = np.zeros((min(count, len(loads)), loads.shape[1])), np.empty(len(loads), dtype=np.intp)

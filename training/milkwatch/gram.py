@@ -63,7 +63,8 @@ class Principal:
     def project(self, y: Floats) -> Floats:
         """scores.T @ y for y [n, k], without forming the scores."""
         values, vectors = self._eigen
-        return vectors.T @ y if self._wide else (vectors / np.sqrt(values)).T @ (self.centred.T @ y)
+        along: Floats = vectors.T @ y if self._wide else (vectors / np.sqrt(values)).T @ (self.centred.T @ y)
+        return along
 
 
 def nearest_orthonormal(matrix: Floats) -> Floats:
@@ -83,9 +84,9 @@ class RidgePath:
 
     def coefficients(self) -> Floats:
         """[p, penalties]."""
-        return self.principal.loadings() @ (
-            np.sqrt(self.principal.squares)[:, None] * self.along * self.inverse
-        )
+        weights = np.sqrt(self.principal.squares)[:, None] * self.along * self.inverse
+        coefficients: Floats = self.principal.loadings() @ weights
+        return coefficients
 
     @cached_property
     def held_out(self) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
 """What steps and regressors have in common: a name in recipes, parameters, and fitting to a Dataset."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 
 from pydantic import Field
 from sklearn.base import BaseEstimator
@@ -12,8 +12,6 @@ Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
-
-T = TypeVar("T")
 
 
 @dataclass_transform(eq_default=False)

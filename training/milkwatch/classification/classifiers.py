@@ -85,7 +85,7 @@ class _Logistic(Classifier):
     def grow(self, data: Dataset, labels: Indices) -> None:
         from sklearn.linear_model import LogisticRegression
 
-        model = LogisticRegression(C=self.C, tol=1e-3).fit(data.x, labels, even_weights(labels))
+        model = LogisticRegression(alpha=1 / self.C, tol=1e-3).fit(data.x, labels, even_weights(labels))
         both = [0, 1] if labels.max() == 1 else 1  # for two classes it gives only the second one's logit
         self.projection_ = Affine.dense(model.coef_.T * both, model.intercept_ * both)
 

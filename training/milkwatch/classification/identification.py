@@ -67,7 +67,7 @@ def identify(
     splits = [held[known] for held in splits if held[known].any()]
     tasks = [(settings, data, held) for held in (np.zeros(len(data), dtype=bool), *splits)]
     chosen, *trials = across_cores("Choosing a classifier, search", _search, tasks, False, progress)
-    held_out = np.empty(data.y.shape)
+    held_out: Floats = np.empty(data.y.shape)
     for held, trial in zip(splits, trials, strict=True):
         held_out[held] = trial.probabilities(data.x[held])
     novelty = Novelty.of(data, splits, confidence)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from milkwatch.columns import has, key
 from milkwatch.reading.content import as_text, unpacked
@@ -19,8 +18,6 @@ from milkwatch.reading.workbook import is_workbook, sheets
 from milkwatch.reading.xy import axis_first, without_remarks
 from milkwatch.spectra import Spectra
 from milkwatch_edge.errors import InputError
-
-Read = TypeVar("Read")
 
 
 def read_file(path: Path, settings: Input, *, alone: bool, forgiving: bool) -> Spectra:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from milkwatch.reading.decimals import OTHER, Decimals, is_number, marks_shown, 
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
-
-Word = TypeVar("Word")
 
 _UNITS: dict[AxisUnit, str] = {
     "nm": r"nm|nanomet(?:er|re)s?",

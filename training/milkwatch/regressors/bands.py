@@ -54,7 +54,7 @@ def band_features(data: Dataset, count: int) -> Features:
         blocks.append(block if block.size else np.zeros((stop - start, 1)))
         features.append((data.x[:, start:stop] - mean[start:stop]) @ blocks[-1])
     bands = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-    matrix = sparse.csc_array(sparse.block_diag(blocks))
+    matrix = sparse.block_diag([sparse.coo_array(block) for block in blocks], format="csc")
     return Features(Affine.banded(matrix, -mean @ matrix), replace(data, x=np.hstack(features)), bands)
 
 

@@ -6,7 +6,7 @@ In a search, a parameter can be left open, as `{ any = [5, 7] }` or `{ low = 0.1
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Annotated, Any, Self, TypeVar, cast
+from typing import Annotated, Any, Self, cast
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
@@ -15,7 +15,6 @@ from milkwatch.regressors import REGRESSORS, Regressor
 from milkwatch.section import Section
 from milkwatch.steps import STEPS, Step
 
-P = TypeVar("P", bound=Part)
 # Decides one thing, by its name: which of so many options, or, given 0, where from 0 to 1.
 Draw = Callable[[str, int], float]
 

@@ -78,7 +78,7 @@ class SavitzkyGolay(AffineStep):
             blocks.append(
                 _savitzky_golay(len(axis), self.window, self.order, self.derivative) / step**self.derivative
             )
-        return Affine.banded(sparse.block_diag(blocks))
+        return Affine.banded(sparse.block_diag([sparse.coo_array(block) for block in blocks]))
 
 
 @parameters

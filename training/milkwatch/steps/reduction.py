@@ -90,7 +90,8 @@ class ICA(Projection):
             )
             if np.abs((rotation * previous).sum(axis=0)).min() > 1 - 1e-4:
                 break
-        return whitening @ rotation
+        unmixing: Floats = whitening @ rotation
+        return unmixing
 
 
 class _Distances:
