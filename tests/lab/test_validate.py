@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ def row(reads, **cells):
     return cells, spectrum(reads)
 
 
-def spread(error=0.04, count=12):
+def spread(error=0.04, count=20):
     fats = np.linspace(3, 5, count).tolist()
     return [row(fat + error * (-1) ** i, sample=f"s{i}", fat=fat) for i, fat in enumerate(fats)]
 
@@ -70,7 +71,7 @@ def test_a_sound_model_passes(validate):
     text, found = validate(spread(), "--limit", "fat=0.05")
     assert found["targets"]["fat"]["passed"]
     assert "The limit of 0.05 is met" in text
-    assert "RMSEP is 0.04 on 12 samples. The tests find no significant fault." in text
+    assert "RMSEP is 0.04 on 20 samples. The tests find no significant fault." in text
     tests = found["targets"]["fat"]["tests"]
     for name, start in {"bias": "  ± ", "sep": "  up to ", "slope": "  1 ± "}.items():
         assert f"{start}{tests[name]['limit']:.3g} " in text
@@ -91,13 +92,43 @@ def test_flagged_readings_count_and_good_ones_are_shown_apart(validate):
     assert (fat["good"]["samples"], fat["good"]["rmsep"]) == (8, pytest.approx(0.04))
 
 
+@pytest.mark.parametrize(
+    ("usable", "unusable", "why"),
+    [
+        (3, 197, "197 of the 200 readings of new samples are bad"),
+        (37, 2, "2 of the 39 readings of new samples are bad"),
+        (19, 0, "it takes 20 samples that were not in training, and there are 19"),
+        (38, 2, None),
+    ],
+)
+def test_a_limit_is_met_only_on_enough_samples_nearly_all_usable(validate, usable, unusable, why):
+    flat = [({"sample": f"flat{i}", "fat": 4}, [1.0] * AXIS.size) for i in range(unusable)]
+    text, found = validate([*spread(count=usable), *flat], "--limit", "fat=0.05", status=1 if why else 0)
+    assert found["targets"]["fat"]["acceptance"]["met"] == (why is None)
+    assert (why or "The limit of 0.05 is met") in " ".join(text.split())
+
+
+def test_unreadable_rows_count_against_a_limit_though_their_references_are_lost(files, capsys):
+    model, table = files(spread())
+    with Path(table).open("a") as file:
+        file.writelines(f"cut{i},4,0.1,0.2\n" for i in range(5))
+    assert main(["validate", model, table, "--limit", "fat=0.05"]) == 1
+    assert "5 of the 25 readings" in " ".join(capsys.readouterr().out.split())
+
+
+def test_many_bad_readings_are_a_fault_without_a_limit_too(validate):
+    _, found = validate([*spread(), *[({"fat": 4}, [1.0] * AXIS.size)] * 5])
+    assert not found["targets"]["fat"]["passed"]
+
+
 def test_replicates_share_a_reference_and_cannot_average_their_way_under_a_limit(validate):
-    rows = [row(fat + 0.08, sample=f"s{fat}", fat=fat) for fat in (3, 4, 5)]
-    rows += [row(fat - 0.08, sample=f"s{fat}") for fat in (3, 4, 5)]
+    fats = np.linspace(3, 5, 20).tolist()
+    rows = [row(fat + 0.08, sample=f"s{fat}", fat=fat) for fat in fats]
+    rows += [row(fat - 0.08, sample=f"s{fat}") for fat in fats]
     text, found = validate(rows, "--limit", "fat=0.05", status=1)
     figures = found["targets"]["fat"]["figures"]
     assert [figures[name] for name in ("samples", "rmsep", "single_rmsep", "repeatability")] == pytest.approx(
-        [3, 0, 0.08, 0.08 * 2**0.5]
+        [20, 0, 0.08, 0.08 * 2**0.5]
     )
     assert "Repeatability" in text
 
@@ -109,7 +140,7 @@ def test_training_spectra_are_noticed_and_cannot_meet_a_limit(validate, step):
     assert "3 of these 3 spectra were in the training data" in text
     _, found = validate([*seen, row(3, sample="t0"), *spread()], "--limit", "fat=0.039", status=1, step=step)
     fat = found["targets"]["fat"]
-    assert (found["in_training"], fat["unseen"]["samples"]) == (3, 12)
+    assert (found["in_training"], fat["unseen"]["samples"]) == (3, 20)
     assert fat["figures"]["rmsep"] < 0.039
 
 
@@ -153,13 +184,31 @@ def test_levels_and_series_give_an_accuracy_profile(validate):
     assert [level["repeatability_percent"] for level in levels] == pytest.approx([2, 0.5, 0.25])
     assert [level["accepted"] for level in levels] == [False, True, True]
     assert (profile["lod"], profile["lloq"], profile["uloq"]) == pytest.approx(
-        (0.03, (levels[0]["high"] - 0.5) / 0.1, 4)
+        (0.033, (levels[0]["high"] - 0.5) / 0.1, 4)
     )
     assert (profile["linearity"]["slope"], profile["linearity"]["intercept"]) == pytest.approx((1, 0.1))
-    assert "Limit of detection        0.03 (3 blanks)" in text
+    assert "Limit of detection      0.033 (3 blanks)" in text
 
 
 STUDY = ["--level", "level", "--series", "day"]
+
+
+@pytest.mark.parametrize(
+    ("slope", "fats", "expected"),
+    [(0.5, (2, 4), (0.066, 0.2)), (-0.5, (2, 4), (None, None)), (0.5, (2,), (None, None))],
+)
+def test_detection_and_quantitation_limits_are_3_3_and_10_sigma_over_the_slope(
+    validate, slope, fats, expected
+):
+    rows = [
+        row(3 + slope * fat + error, fat=fat, level=fat, day=day)
+        for fat in fats
+        for day in (1, 2)
+        for error in (-0.01, 0.01)
+    ]
+    blanks = [row(3 + error, fat=0, level="blank", day=1) for error in (-0.01, 0, 0.01)]
+    profile = validate([*rows, *blanks], *STUDY)[1]["targets"]["fat"]["profile"]
+    assert (profile["lod"], profile["loq"]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("count", [1, 8])

@@ -65,11 +65,15 @@ class Checks:
 
 @dataclass(frozen=True)
 class Acceptance:
-    """The user's limit, against `single_rmsep` of the samples that were not in training."""
+    """The user's limit, against `single_rmsep` of the samples that were not in training.
+
+    Where the data are too few or too often bad to judge by, `rmsep` is None and `reason` says why.
+    """
 
     limit: float
     rmsep: float | None
     met: bool
+    reason: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,12 +157,16 @@ class Criteria:
 
 @dataclass(frozen=True)
 class Profile:
-    """An accuracy profile, its levels in rising order. `lloq` and `uloq` are None if no level is accepted."""
+    """An accuracy profile, its levels in rising order. `lloq` and `uloq` are None if no level is accepted.
+
+    `lod` and `loq` are ICH Q2's detection and quantitation limits, from the blanks and the slope of `linearity`.
+    """
 
     criteria: Criteria
     levels: tuple[Level, ...]
     blanks: int
     lod: float | None
+    loq: float | None
     lloq: float | None
     uloq: float | None
     linearity: Linearity | None

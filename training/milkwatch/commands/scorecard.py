@@ -110,7 +110,8 @@ def _profile(profile: Profile) -> list[str]:
     ]
     limits = [
         ("Limit of detection", f"{_shown(profile.lod)} ({profile.blanks} blanks)"),
-        ("Limits of quantification", f"{_shown(profile.lloq)} to {_shown(profile.uloq)}"),
+        ("Limit of quantitation", _shown(profile.loq)),
+        ("Range within tolerance", f"{_shown(profile.lloq)} to {_shown(profile.uloq)}"),
         (
             "Linearity",
             f"slope {fit.slope:.4g}, intercept {fit.intercept:.3g}, R² {fit.r2:.4f}" if fit else "-",

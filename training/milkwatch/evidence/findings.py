@@ -11,12 +11,16 @@ def verdict(
     figures: Figures,
     unseen: Figures | None,
     tests: Checks,
+    *,
     acceptance: Acceptance | None,
     chart: Chart | None,
     profile: Profile | None,
+    unusable: str | None,
 ) -> tuple[str, bool]:
-    """The sentences, and whether they find no fault."""
+    """The sentences, and whether they find no fault. `unusable` is the fault of too many bad readings, in words."""
     faults = _faults(figures, unseen, tests)
+    if unusable:
+        faults.append("Too many readings are left out as bad." if acceptance else f"{unusable}.")
     sentences = [
         *([_acceptance(acceptance)] if acceptance else []),
         f"RMSEP is {figures.rmsep:.3g} on {figures.samples} sample{'s' * (figures.samples > 1)}.",
@@ -38,7 +42,7 @@ def verdict(
 def _acceptance(acceptance: Acceptance) -> str:
     limit = f"The limit of {acceptance.limit:g}"
     if acceptance.rmsep is None:
-        return f"{limit} is not met: that takes {FEWEST_SAMPLES} samples that were not in training."
+        return f"{limit} is not met: {acceptance.reason}."
     outcome = "met" if acceptance.met else "missed"
     return f"{limit} is {outcome}: single readings of new samples have an RMSEP of {acceptance.rmsep:.4g}."
 

@@ -14,7 +14,8 @@ from milkwatch.verification import Criteria, Level, Linearity, Profile
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
 
-LOD_SDS = 3
+LOD_SDS = 3.3
+LOQ_SDS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +84,15 @@ def profile(target: str, readings: Readings, measured: Mask, design: Design) -> 
     blanks, spiked = readings.among(blank), readings.among(studied)
     fit = line(spiked.reference, spiked.predicted)
     lloq, uloq = quantification_limits(levels, design.criteria.tolerance_percent)
+    noise = None  # ICH Q2's sigma over the slope
+    if len(blanks) > 1 and len(levels) > 1 and fit and fit.slope > 0:
+        noise = float(blanks.predicted.std(ddof=1)) / fit.slope
     return Profile(
         criteria=design.criteria,
         levels=tuple(levels),
         blanks=len(blanks),
-        lod=LOD_SDS * float(blanks.predicted.std(ddof=1)) if len(blanks) > 1 else None,
+        lod=None if noise is None else LOD_SDS * noise,
+        loq=None if noise is None else LOQ_SDS * noise,
         lloq=lloq,
         uloq=uloq,
         linearity=Linearity(fit.slope, fit.intercept, fit.r2) if fit else None,

@@ -10,27 +10,34 @@ from milkwatch import columns
 from milkwatch.dataset import Mask, codes
 from milkwatch.evidence import findings
 from milkwatch.evidence.classes import class_result
-from milkwatch.evidence.figures import FEWEST_SAMPLES, Readings, chart, checks, figures, means
+from milkwatch.evidence.figures import Readings, chart, checks, figures, means
 from milkwatch.evidence.profile import Design, profile
 from milkwatch.fingerprints import fingerprints
 from milkwatch.spectra import Spectra
-from milkwatch.verification import Acceptance, Criteria, Points, TargetResult, Verification
+from milkwatch.verification import Acceptance, Criteria, Figures, Points, TargetResult, Verification
 from milkwatch_edge.axis import Floats, Indices, alignment
 from milkwatch_edge.card import Card, Target
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model import Model
 from milkwatch_edge.verdict import LARGEST, Verdict
 
+FEWEST_FOR_A_LIMIT = 20  # samples; their RMSEP is still uncertain by about a sixth
+MOST_BAD = 0.05  # the share of readings
+
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """What is known of each row of the table, whatever the target. `seen` marks whole samples."""
+    """What is known of each row of the table, whatever the target. `seen` marks whole samples.
+
+    `unread` marks rows that could not be read at all, so that any reference on them is lost too.
+    """
 
     names: list[str]
     samples: Indices
     times: Floats | None
     good: Mask
     seen: Mask
+    unread: Mask
 
 
 def design_of(spectra: Spectra, level: str, series: str, criteria: Criteria) -> Design:
@@ -59,14 +66,23 @@ def verify(
     _, first, inverse = np.unique(names, return_index=True, return_inverse=True)
     samples = first[inverse]  # numbered by first row, to keep the table's order
     good = np.array([verdict.quality == "good" for verdict in verdicts])
-    rows = _Rows(names, samples, columns.times(spectra), good, np.isin(samples, samples[trained]))
+    rows = _Rows(
+        names=names,
+        samples=samples,
+        times=columns.times(spectra),
+        good=good,
+        seen=np.isin(samples, samples[trained]),
+        unread=np.array([place in spectra.unread for place in spectra.places]),
+    )
 
     targets, skipped, classes = [], {}, None
     for target in card.targets:
         reference = _reference(spectra, target.name, samples)
         if len(readings := _readings(target.name, reference, samples, verdicts)):
-            study = (~np.isnan(reference), design) if design else None
-            targets.append(_result(card, target, readings, rows, limits.get(target.name), study))
+            measured, limit = ~np.isnan(reference), limits.get(target.name)
+            targets.append(
+                _result(card, target, readings, rows, measured=measured, limit=limit, design=design)
+            )
         else:
             skipped[target.name] = _why_skipped(spectra, target.name)
     if card.classes:
@@ -146,22 +162,25 @@ def _result(
     target: Target,
     readings: Readings,
     rows: _Rows,
+    *,
+    measured: Mask,
     limit: float | None,
-    study: tuple[Mask, Design] | None,
+    design: Design | None,
 ) -> TargetResult:
+    """`measured` marks the table's rows that have a reference."""
     secv, freedom = target.validation.rmse, max(1, min(target.validation.rows, card.training.samples) - 1)
     overall, points = figures(readings), _points(readings, rows)
     good, unseen = (
         figures(part) if len(part) else None for part in map(readings.among, (rows.good, ~rows.seen))
     )
     tests = checks(points.predicted, points.reference, secv, freedom)
-    acceptance = None
-    if limit is not None:
-        rmsep = unseen.single_rmsep if unseen and unseen.samples >= FEWEST_SAMPLES else None
-        acceptance = Acceptance(limit, rmsep, rmsep is not None and rmsep <= limit)
+    unusable = _too_many_bad(readings, (measured | rows.unread) & ~rows.seen)
+    acceptance = None if limit is None else _acceptance(limit, unseen, unusable)
     control = None if rows.times is None else chart(readings, rows.names, rows.times, secv)
-    accuracy = profile(target.name, readings, *study) if study else None
-    verdict, passed = findings.verdict(overall, unseen, tests, acceptance, control, accuracy)
+    accuracy = profile(target.name, readings, measured, design) if design else None
+    verdict, passed = findings.verdict(
+        overall, unseen, tests, acceptance=acceptance, chart=control, profile=accuracy, unusable=unusable
+    )
     return TargetResult(
         name=target.name,
         unit=target.unit,
@@ -177,6 +196,25 @@ def _result(
         chart=control,
         profile=accuracy,
     )
+
+
+def _too_many_bad(readings: Readings, expected: Mask) -> str | None:
+    """The fault in words, if too many of the rows that should have given a reading did not."""
+    total = int(expected.sum())
+    bad = total - len(readings.among(expected))
+    if bad <= MOST_BAD * total:
+        return None
+    return f"{bad} of the {total} readings of new samples are bad, and at most {MOST_BAD:.0%} may be"
+
+
+def _acceptance(limit: float, unseen: Figures | None, unusable: str | None) -> Acceptance:
+    if unusable:
+        return Acceptance(limit, rmsep=None, met=False, reason=unusable)
+    if unseen is None or unseen.samples < FEWEST_FOR_A_LIMIT:
+        count = unseen.samples if unseen else 0
+        reason = f"it takes {FEWEST_FOR_A_LIMIT} samples that were not in training, and there are {count}"
+        return Acceptance(limit, rmsep=None, met=False, reason=reason)
+    return Acceptance(limit, unseen.single_rmsep, met=unseen.single_rmsep <= limit)
 
 
 def _points(readings: Readings, rows: _Rows) -> Points:

@@ -17,9 +17,10 @@ def profile_blocks(profile: Profile, unit: str | None) -> Iterator[Block]:
         yield _levels(profile, unit)
     rows: list[tuple[str, Cell]] = [
         (with_unit("Limit of detection", unit), profile.lod),
+        (with_unit("Limit of quantitation", unit), profile.loq),
         ("Blanks", profile.blanks),
-        (with_unit("Lower limit of quantification", unit), profile.lloq),
-        (with_unit("Upper limit of quantification", unit), profile.uloq),
+        (with_unit("Range within tolerance: from", unit), profile.lloq),
+        (with_unit("Range within tolerance: to", unit), profile.uloq),
     ]
     if line := profile.linearity:
         rows += [
