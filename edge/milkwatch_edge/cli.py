@@ -77,28 +77,21 @@ def audit(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.config import load_config
-    from milkwatch_edge.export import exported
+    from milkwatch_edge.export import EXPORT, exported
+    from milkwatch_edge.output import Output
     from milkwatch_edge.schema import snapshot
 
     config = load_config(arguments.config)
     names = [each.name for each in config.instruments]
     if not arguments.instrument and len(names) > 1:
         raise InputError(f"choose one of {', '.join(names)} with --instrument")
+    out = Output(arguments.out, EXPORT, state_dir=config.state_dir) if arguments.out else None
     with snapshot(config.state_dir) as db:
         table = exported(
             db, config.state_dir, arguments.instrument or names[0], arguments.product, arguments.all
         )
-        try:
-            with (
-                arguments.out.open("w", encoding="utf-8")
-                if arguments.out
-                else nullcontext(sys.stdout) as file
-            ):
-                table.write(file)
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise InputError(f"{arguments.out}: cannot write it: {error.strerror}") from None
+        with out.open_text() if out else nullcontext(sys.stdout) as file:
+            table.write(file)
 
 
 def run(arguments: argparse.Namespace) -> None:

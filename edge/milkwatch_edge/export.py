@@ -15,6 +15,7 @@ from milkwatch_edge.cells import Cell, key
 from milkwatch_edge.config import CONTROL
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.history import Row, axis_of, spectra
+from milkwatch_edge.output import Kind
 from milkwatch_edge.table import PlainTable
 from milkwatch_edge.times import format_time
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 LABELS = ("sample", "id", "time", "product", "quality")
 RESERVED = (*LABELS, "simulated")
 LIKE_A_CHANNEL = re.compile(r"\W*\d")
+HEADER_START = f"{','.join(LABELS)},".encode()
+EXPORT = Kind("export", lambda file: file.read(len(HEADER_START)) == HEADER_START)
 
 
 def exported(

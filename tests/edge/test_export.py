@@ -1,6 +1,9 @@
 """The `export` command, on a store that is open for writing."""
 
 import csv
+import errno
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,7 +11,8 @@ import pytest
 from milkwatch import read_spectra
 from milkwatch_edge.card import Axis
 from milkwatch_edge.cli import main
-from tests.rig.tiny_model import AXIS, spectrum
+from milkwatch_edge.table import PlainTable
+from tests.rig.tiny_model import AXIS, spectrum, write_model
 
 
 @pytest.fixture
@@ -80,3 +84,68 @@ def test_nothing_to_export_exits_2_and_writes_no_file(make_bench, export, capsys
     assert export(bench) == 2
     assert "--all" in capsys.readouterr().err
     assert not (tmp_path / "table.csv").exists()
+
+
+@pytest.fixture
+def export_to(make_bench, export, tmp_path):
+    """Exports one stored reading to a path, and gives the exit status."""
+    bench = make_bench()
+    bench.read()
+    bench.store.commit()
+    return lambda out: main(["export", str(tmp_path / "edge.toml"), "--all", "--out", str(out)])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "state/milkwatch.db",
+        "state/new.csv",
+        "state/spectra/../new.csv",
+        "linked-state/new.csv",
+        "soft.csv",
+        "hard.csv",
+        "dangling.csv",
+        "edge.toml",
+        "model.onnx",
+        "lab.csv",
+        "spectra.csv",
+    ],
+)
+def test_no_other_file_is_replaced_and_none_is_added_to_the_state(export_to, tmp_path, capsys, name):
+    store = tmp_path / "state/milkwatch.db"
+    (tmp_path / "linked-state").symlink_to("state")
+    (tmp_path / "soft.csv").symlink_to(store)
+    (tmp_path / "hard.csv").hardlink_to(store)
+    (tmp_path / "dangling.csv").symlink_to("state/new.csv")
+    (tmp_path / "lab.csv").write_text("sample,fat\na,3.9\n")
+    (tmp_path / "spectra.csv").write_text("sample,fat,400.0,402.0\na,3.9,0.5,1.0\n")
+    write_model(tmp_path / "model.onnx")
+    out = tmp_path / name
+    before = out.read_bytes() if out.exists() else None
+    assert export_to(out) == 2
+    assert str(out) in capsys.readouterr().err
+    assert (out.read_bytes() if out.exists() else None) == before
+
+
+def test_a_failed_export_leaves_the_earlier_one(export_to, tmp_path, monkeypatch):
+    def fail(_, file):
+        file.write("sample,")
+        raise OSError(errno.ENOSPC, "full")
+
+    out = tmp_path / "table.csv"
+    assert export_to(out) == 0
+    before = out.read_bytes()
+    monkeypatch.setattr(PlainTable, "write", fail)
+    assert export_to(out) == 2
+    assert out.read_bytes() == before
+
+
+def test_standard_output_can_be_named_whether_a_pipe_or_a_file(export_to, tmp_path):
+    out = tmp_path / "table.csv"
+    assert export_to(out) == 0
+    command = [sys.executable, "-m", "milkwatch_edge", "export", tmp_path / "edge.toml", "--all"]
+    command += ["--out", "/dev/stdout"]
+    assert subprocess.check_output(command, timeout=120) == out.read_bytes()
+    with (tmp_path / "redirected").open("w+b") as file:
+        subprocess.run(command, stdout=file, check=True, timeout=120)
+        assert file.read() == out.read_bytes()

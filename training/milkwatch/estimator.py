@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from milkwatch import blend
-from milkwatch.atomic import write_atomically
 from milkwatch.calibration import calibrate
 from milkwatch.columns import number
 from milkwatch.dataset import Dataset
@@ -21,6 +20,7 @@ from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.frames import check_channels, fitted_axes
 from milkwatch_edge.model import Model
+from milkwatch_edge.output import MODEL, Output
 
 
 class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -85,8 +85,8 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return Model(self._content(name))
 
     def export(self, path: str | Path) -> None:
-        """Write the model file."""
-        write_atomically(Path(path), self._content(Path(path).stem))
+        """Write the model file. It replaces an earlier model, and no other file."""
+        Output(Path(path), MODEL).write(self._content(Path(path).stem))
 
     def _content(self, name: str) -> bytes:
         check_is_fitted(self)

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TextIO
 
-from milkwatch.atomic import replacing
 from milkwatch.columns import has
 from milkwatch.spectra import Spectra
+from milkwatch_edge.output import PLAIN_TABLE, Output
 from milkwatch_edge.table import PlainTable
 
 
 def save_table(spectra: Spectra, path: Path) -> Path:
-    with replacing(path) as draft, draft.open("x", encoding="utf-8", newline="") as file:
+    with Output(path, PLAIN_TABLE).open_text() as file:
         write_table(spectra, file)
     return path
 

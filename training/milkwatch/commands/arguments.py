@@ -2,10 +2,13 @@
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from milkwatch.columns import number
+from milkwatch.reading.sources import expanded
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.output import Kind, Output, report_kind
 
 MAX_COUNT = 10_000
 MIN_RATE = 1e-4
@@ -23,19 +26,20 @@ def count(text: str) -> int:
     return int(value)
 
 
-def check_output(option: str, path: Path, *suffixes: str) -> None:
-    """Before the work starts. The suffix keeps a slip from writing over a file of another kind."""
-    if path.suffix.lower() not in suffixes or path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"{option} {path}: name a file that ends in {suffixes[0]}, in a folder that exists")
+def output(path: Path, kind: Kind, suffixes: Sequence[str], inputs: Iterable[Path | None]) -> Output:
+    """A file to write, checked before the work starts. `inputs` may name folders and patterns."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: name a file that ends in {suffixes[0]}")
+    files, _ = expanded([each for each in inputs if each], besides=())
+    return Output(path, kind, inputs=files)
 
 
 def add_report(parser: ArgumentParser) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write a report")
 
 
-def check_report(path: Path | None) -> None:
-    if path:
-        check_output("--report", path, ".html", ".htm")
+def report_output(path: Path, title: str, inputs: Iterable[Path | None]) -> Output:
+    return output(path, report_kind(title), [".html", ".htm"], inputs)
 
 
 def add_model(parser: ArgumentParser) -> None:

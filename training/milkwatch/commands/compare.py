@@ -7,8 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from milkwatch.atomic import write_atomically
-from milkwatch.commands.arguments import add_calibration_options, add_report, check_report
+from milkwatch.commands.arguments import add_calibration_options, add_report, report_output
 from milkwatch.commands.inputs import add_reference, add_spectra, spectra_of
 from milkwatch.commands.summary import aligned
 from milkwatch_edge.errors import InputError
@@ -40,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.recipe import Recipe, read_recipe, with_options
     from milkwatch.training import dataset
 
-    check_report(args.report)
+    inputs = [*args.spectra, args.reference, *map(Path, args.recipe)]
+    report = report_output(args.report, "Comparison of recipes", inputs) if args.report else None
     if len(set(args.recipe)) < 2 or args.folds < 3:
         raise InputError("a comparison needs at least two different --recipe and three --folds")
     stems = [Path(path).stem for path in args.recipe]
@@ -77,10 +77,10 @@ def run(args: argparse.Namespace) -> int:
         f"{len(scores[0].fold_rmse)} folds by {held_out_by}. Folds share training rows, so p is a guide.",
         file=sys.stderr,
     )
-    if args.report:
+    if report:
         from milkwatch.report.comparison import comparison_report
 
-        write_atomically(args.report, comparison_report(scores, held_out_by, recipes, data))
+        report.write(comparison_report(scores, held_out_by, recipes, data))
     return 0
 
 

@@ -3,19 +3,18 @@
 import argparse
 from collections import Counter
 from collections.abc import Iterator
-from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
 
 from milkwatch.columns import key, number, places, samples, text
-from milkwatch.commands.arguments import check_output
+from milkwatch.commands.arguments import output
 from milkwatch.commands.inputs import add_input_recipe, add_reference, add_spectra, input_recipe, spectra_of
 from milkwatch.reading.combine import described
 from milkwatch.reading.sources import listed
 from milkwatch.spectra import Spectra
-from milkwatch.writing import save_table
-from milkwatch_edge.errors import InputError
+from milkwatch.writing import write_table
+from milkwatch_edge.output import PLAIN_TABLE
 from milkwatch_edge.terminal import printable
 
 
@@ -27,20 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_output("--out", out := args.out, ".csv")
-    if out.resolve() in {path.resolve() for path in (*args.spectra, args.reference) if path}:
-        raise InputError(f"--out {out}: that would replace a file that is being read; name another")
-    if out.exists() and any(
-        out.parent.resolve() == p.resolve() or fnmatch(str(out), str(p)) for p in args.spectra
-    ):
-        raise InputError(
-            f"--out {out}: that would replace one of the files being read; remove it, or name another"
-        )
+    out = output(args.out, PLAIN_TABLE, [".csv"], [*args.spectra, args.reference, args.recipe])
     spectra = spectra_of(args, input_recipe(args))
     for name in spectra.columns:
         text(spectra, name)  # refuses a column that could be misread
-    save_table(spectra, out)
-    for line in (*_account(spectra), f"Wrote {out}."):
+    with out.open_text() as file:
+        write_table(spectra, file)
+    for line in (*_account(spectra), f"Wrote {out.path}."):
         print(printable(line))
     return 0
 

@@ -5,9 +5,8 @@ import sys
 from collections import Counter
 
 from milkwatch.assessing import assess
-from milkwatch.atomic import write_atomically
 from milkwatch.columns import samples
-from milkwatch.commands.arguments import add_model, add_report, check_report
+from milkwatch.commands.arguments import add_model, add_report, report_output
 from milkwatch.commands.inputs import add_spectra, spectra_for
 from milkwatch_edge.card import Card
 from milkwatch_edge.cells import Cell, write_rows
@@ -22,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_report(args.report)
+    inputs = [args.model, *args.spectra]
+    report = report_output(args.report, "Prediction report", inputs) if args.report else None
     model = Model.load(args.model)
     spectra = spectra_for(args, model)
     verdicts = assess(model, spectra)
@@ -34,10 +34,10 @@ def run(args: argparse.Namespace) -> int:
     print(
         f"{counts['good']} good, {counts['uncertain']} uncertain, {counts['bad']} bad{note}", file=sys.stderr
     )
-    if args.report:
+    if report:
         from milkwatch.report.prediction import prediction_report
 
-        write_atomically(args.report, prediction_report(model, spectra, verdicts))
+        report.write(prediction_report(model, spectra, verdicts))
     return 0
 
 

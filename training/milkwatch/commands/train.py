@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from milkwatch.atomic import write_atomically
-from milkwatch.commands.arguments import add_calibration_options, check_output
+from milkwatch.commands.arguments import add_calibration_options, output, report_output
 from milkwatch.commands.inputs import add_reference, add_spectra, spectra_of
 from milkwatch.commands.summary import print_summary
+from milkwatch_edge.output import MODEL
 from milkwatch_edge.terminal import printable
 
 
@@ -53,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.training import train
     from milkwatch_edge.model import Model
 
-    check_output("--out", args.out, ".onnx")
+    inputs = [*args.spectra, args.reference, args.recipe]
+    out = output(args.out, MODEL, [".onnx"], inputs)
+    report = report_output(args.out.with_suffix(".html"), "Calibration report", inputs)
     recipe = with_options(
         read_recipe(args.recipe) if args.recipe else Recipe(),
         {
@@ -75,9 +77,9 @@ def run(args: argparse.Namespace) -> int:
             classify=args.classify,
             progress=progress,
         )
-    write_atomically(args.out, content)
+    out.write(content)
     card = Model(content).card
-    write_atomically(args.out.with_suffix(".html"), training_report(calibration, card, spectra))
+    report.write(training_report(calibration, card, spectra))
     print_summary(card, sys.stdout)
     for name in args.target:
         if key(name) not in {key(target.name) for target in card.targets}:
@@ -85,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
                 f"Dropped {printable(name)}: the spectra predict it no better than its mean.", file=sys.stderr
             )
     print(
-        f"Wrote {args.out} ({len(content) / 1e6:.1f} MB), and its report {args.out.with_suffix('.html')}.",
+        f"Wrote {args.out} ({len(content) / 1e6:.1f} MB), and its report {report.path}.",
         file=sys.stderr,
     )
     return 0

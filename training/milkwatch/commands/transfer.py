@@ -4,11 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from milkwatch.atomic import write_atomically
-from milkwatch.commands.arguments import check_output
+from milkwatch.commands.arguments import output
 from milkwatch.commands.inputs import add_reading, input_of, read_paths
 from milkwatch.commands.summary import aligned
-from milkwatch_edge.errors import InputError
+from milkwatch_edge.output import MODEL
 from milkwatch_edge.terminal import printable
 
 
@@ -33,16 +32,14 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.transfer.record import TransferRecord
     from milkwatch_edge.model import Model
 
-    check_output("--out", args.out, ".onnx")
+    out = output(args.out, MODEL, [".onnx"], [args.model, *args.primary, *args.secondary])
     model = Model.load(args.model)
     old = model.card
-    if args.out.exists() and args.out.samefile(args.model):
-        raise InputError(f"--out {args.out}: that would replace the primary's model; name another file")
     primary, secondary = (
         read_paths(args, paths, input_of(model)) for paths in (args.primary, args.secondary)
     )
     content = transfer(args.model.read_bytes(), primary, secondary, name=args.out.stem)
-    write_atomically(args.out, content)
+    out.write(content)
 
     new = Model(content).card
     record = TransferRecord.model_validate(new.transfer)

@@ -6,9 +6,8 @@ import sys
 from dataclasses import asdict
 
 from milkwatch.assessing import assess
-from milkwatch.atomic import write_atomically
 from milkwatch.columns import key, number
-from milkwatch.commands.arguments import add_model, add_report, check_report
+from milkwatch.commands.arguments import add_model, add_report, report_output
 from milkwatch.commands.inputs import add_reference, add_spectra, spectra_for
 from milkwatch.commands.scorecard import print_scorecard
 from milkwatch.verification import Criteria, Verification
@@ -58,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
     criteria = {name: given for name in asdict(Criteria()) if (given := getattr(args, name)) is not None}
     if (args.level or args.series or criteria) and not (args.level and args.series):
         raise InputError("an accuracy profile needs both --level COLUMN and --series COLUMN")
-    check_report(report := args.report)
+    inputs = [args.model, *args.spectra, args.reference]
+    report = report_output(args.report, "Validation report", inputs) if args.report else None
     model = Model.load(args.model)
     limits = _limits(model.card, args.limit)
     spectra = spectra_for(args, model)
@@ -68,8 +68,8 @@ def run(args: argparse.Namespace) -> int:
     if report:
         from milkwatch.report.validation import validation_report
 
-        write_atomically(report, validation_report(model, spectra, verdicts, verification))
-        print(f"Wrote {report}.", file=sys.stderr)
+        report.write(validation_report(model, spectra, verdicts, verification))
+        print(f"Wrote {report.path}.", file=sys.stderr)
     if args.json:
         print(_as_json(verification))
         for note in verification.notes:
