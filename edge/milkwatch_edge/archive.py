@@ -11,6 +11,8 @@ from itertools import groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from milkwatch_edge.schema import file_errors
+
 FOLDER = "spectra"
 READINGS_PER_FILE = 128  # part of the format: a file is named after the first number that it is for
 HEADER = struct.Struct("<II")  # after the reading's uid and a newline: the length and CRC-32 of what follows
@@ -25,10 +27,11 @@ class Filed(NamedTuple):
 class Archive:
     """For the one daemon that writes it."""
 
+    @file_errors()
     def __init__(self, state_dir: Path) -> None:
         self.folder = state_dir / FOLDER
         self.folder.mkdir(parents=True, exist_ok=True)
-        files = (path for path in self.folder.glob("*.f32") if path.stem.isdecimal())
+        files = (path for path in self.folder.iterdir() if path.suffix == ".f32" and path.stem.isdecimal())
         self._sizes = dict(sorted((int(path.stem), path.stat().st_size) for path in files))
         self._size = sum(self._sizes.values())
 
@@ -64,6 +67,7 @@ class Archive:
         """Delete the files that are for later readings only, as when an older database has been put back."""
         self._drop([first for first in self._sizes if first > number])
 
+    @file_errors()
     def _drop(self, files: list[int]) -> None:
         for first in files:
             _path(self.folder, first).unlink(missing_ok=True)
@@ -76,6 +80,7 @@ class Shelf:
     def __init__(self, folder: Path) -> None:
         self._folder, self._loaded, self._content = folder, -1, b""
 
+    @file_errors()
     def get(self, number: int, uid: str) -> bytes | None:
         """It is found by its uid, so what a crash has left half written hides nothing that follows."""
         if (first := _first(number)) != self._loaded:

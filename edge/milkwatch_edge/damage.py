@@ -1,6 +1,10 @@
-"""A damaged store: telling it from a failing disk, setting it aside, and saving what can still be read."""
+"""A damaged store: telling it from a failing disk, setting it aside, and saving what can still be read.
+
+`Path.exists`, `is_file` and `glob` take an I/O error for a missing file, so the store never uses them.
+"""
 
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -13,7 +17,7 @@ import orjson
 
 from milkwatch_edge.archive import FOLDER
 from milkwatch_edge.history import Entry, write_entries
-from milkwatch_edge.schema import FILE, checksum, insert, open_database, read_only
+from milkwatch_edge.schema import FILE, Damaged, checksum, file_errors, insert, open_database, read_only
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +25,6 @@ ASIDE = "damaged-"
 UNFINISHED, SAVED = f"new-{FILE}", f"saved-{FILE}"  # the store that will take the damaged one's place
 SUFFIXES = ("-wal", "-shm", "")
 WAL_MAGIC = bytes.fromhex("377f06")
-
-
-class Damaged(sqlite3.DatabaseError):
-    """Damage that SQLite itself does not notice."""
 
 
 def verify(name: object, content: object, stored: object) -> None:
@@ -36,7 +36,8 @@ def verify(name: object, content: object, stored: object) -> None:
 def verify_files(folder: Path) -> None:
     """SQLite would take an empty file for a new store, and a garbled log for an empty one."""
     wal = folder / f"{FILE}-wal"
-    if not _size(folder / FILE) and (_size(wal) or any((folder / FOLDER).glob("*"))):
+    has_spectra = _exists(folder / FOLDER) and any((folder / FOLDER).iterdir())
+    if not _size(folder / FILE) and (_size(wal) or has_spectra):
         raise Damaged(f"{FILE} is empty or missing")
     if _size(wal):
         with wal.open("rb") as file:
@@ -45,12 +46,12 @@ def verify_files(folder: Path) -> None:
 
 
 def is_damage(error: BaseException) -> bool:
-    """JSON or UTF-8 that cannot be read is from the store: a message's own never gets this far."""
+    """Whether the store raised this error because of what it holds."""
     if isinstance(error, sqlite3.OperationalError) and "decode to UTF-8" in str(error):
         return True
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     corrupt = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-    return corrupt or isinstance(error, Damaged | orjson.JSONDecodeError)
+    return corrupt or isinstance(error, Damaged)
 
 
 def fails_check(folder: Path) -> bool:
@@ -62,10 +63,15 @@ def fails_check(folder: Path) -> bool:
         return is_damage(error)
 
 
-def count_aside(folder: Path) -> int:
-    return len(list(folder.glob(f"{ASIDE}*")))
+def count_aside(folder: Path) -> float:
+    """The number of stores set aside, or NaN if the folder cannot be listed: a scrape must survive that."""
+    try:
+        return sum(path.name.startswith(ASIDE) for path in folder.iterdir())
+    except OSError:
+        return math.nan
 
 
+@file_errors()
 def set_aside(folder: Path, cause: BaseException) -> None:
     """Replace the store by one with what is readable of all but its history."""
     for suffix in SUFFIXES:
@@ -84,12 +90,13 @@ def set_aside(folder: Path, cause: BaseException) -> None:
     finish_setting_aside(folder)
 
 
+@file_errors()
 def finish_setting_aside(folder: Path) -> None:
     """Also at each start, as a crash may have come between two of these steps."""
-    if not (folder / SAVED).exists():
+    if not _exists(folder / SAVED):
         return
     names = (FOLDER, *(FILE + suffix for suffix in SUFFIXES))
-    if parts := [folder / name for name in names if (folder / name).exists()]:
+    if parts := [folder / name for name in names if _exists(folder / name)]:
         aside = Path(mkdtemp(prefix=time.strftime(f"{ASIDE}%Y%m%dT%H%M%SZ-", time.gmtime()), dir=folder))
         for part in parts:
             part.rename(aside / part.name)
@@ -121,5 +128,13 @@ def _readable(db: sqlite3.Connection, table: str, key: str) -> Iterator[tuple[An
                 yield row
 
 
+def _exists(path: Path) -> bool:
+    try:
+        path.stat()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+    return path.stat().st_size if _exists(path) else 0

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import takewhile
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import orjson
@@ -17,7 +17,7 @@ from milkwatch_edge.archive import FOLDER, READINGS_PER_FILE, Archive, Filed, Sh
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.cells import key
 from milkwatch_edge.config import HistoryConfig
-from milkwatch_edge.schema import delete, sizes
+from milkwatch_edge.schema import Damaged, delete, parse_json, sizes
 from milkwatch_edge.times import DAY, CautiousClock
 
 PRUNED_AT_ONCE = 64  # on top of what a commit adds, so that no commit takes long
@@ -107,7 +107,7 @@ class History:
         asked = {term: values for term, values in terms.items() if None not in values}
         query = f"SELECT * FROM readings WHERE {' AND '.join(asked)} LIMIT 3"
         stored = {
-            row[0]: Row(*row) for row in self._db.execute(query, [v for vs in asked.values() for v in vs])
+            row[0]: _checked(row) for row in self._db.execute(query, [v for vs in asked.values() for v in vs])
         }
         waiting = {
             number: row
@@ -120,7 +120,7 @@ class History:
     def after(self, number: int, limit: int) -> list[Row]:
         """The next committed readings, oldest first."""
         query = "SELECT * FROM readings WHERE number > ? ORDER BY number LIMIT ?"
-        return [Row(*row) for row in self._db.execute(query, (number, limit))]
+        return [_checked(row) for row in self._db.execute(query, (number, limit))]
 
     def write(self, outbox_bytes: int) -> None:
         """Within the store's transaction. The outbox shares the file, but must not push the history out."""
@@ -228,10 +228,20 @@ def spectra(
     shelf, after = Shelf(state_dir / FOLDER), 0
     while page := db.execute(query, [instrument, after, READ_AT_ONCE]).fetchall():
         for *fields, kept in page:
-            row = Row(*fields)
+            row = _checked(fields)
             if content := kept or shelf.get(row.number, row.uid):
                 yield row, np.frombuffer(content, "<f4")
         after = row.number
+
+
+def _checked(fields: Sequence[Any]) -> Row:
+    """A row from the database. Raises Damaged unless its JSON can be parsed by whoever gets it."""
+    row = Row(*fields)
+    owner = f"reading {row.number}"
+    for content in (row.result, row.scores, row.lab or b"{}"):
+        if not isinstance(parse_json(content, owner), dict):
+            raise Damaged(f"what it holds for {owner} is not a JSON object")
+    return row
 
 
 def axis_of(db: sqlite3.Connection, model: str | None) -> Floats:

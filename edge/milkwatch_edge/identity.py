@@ -20,7 +20,7 @@ class Identity:
 
     def __init__(self, folder: Path, known: Sequence[int] | None) -> None:
         self._path, self._confirmed, starts = folder / STARTS, False, 0
-        with suppress(OSError, ValueError):
+        with suppress(FileNotFoundError, ValueError):
             starts = int(self._path.read_bytes())
         with (folder / LOCK).open("ab") as lock:
             files = [(folder / FILE).stat().st_ino, os.fstat(lock.fileno()).st_ctime_ns]

@@ -7,7 +7,7 @@ import shutil
 import signal
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from milkwatch_edge import service
@@ -21,7 +21,7 @@ from milkwatch_edge.link import Link, node_name
 from milkwatch_edge.metrics import Metrics
 from milkwatch_edge.plant import load_plant
 from milkwatch_edge.reload import Reloader
-from milkwatch_edge.schema import LOCK
+from milkwatch_edge.schema import LOCK, file_errors
 from milkwatch_edge.store import Store, Unwritable, is_full
 from milkwatch_edge.web import serving
 
@@ -39,7 +39,7 @@ def run(path: Path, signals: list[int]) -> None:
             while not _stopping(signals):
                 with _making_room(folder), _setting_damage_aside(folder):
                     return _serve(path, folder, signals)
-    except (sqlite3.Error, OSError, Unwritable) as error:
+    except (sqlite3.Error, Unwritable) as error:
         raise InputError(
             f"{folder}: cannot use this state_dir: {error}; check the disk and its rights"
         ) from None
@@ -53,12 +53,13 @@ def _stopping(signals: list[int]) -> bool:
 def _making_room(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
+    except sqlite3.Error as error:
         vague = getattr(error, "sqlite_errorcode", 0) & 0xFF in (
             sqlite3.SQLITE_IOERR,
             sqlite3.SQLITE_CANTOPEN,
         )
-        full = is_full(error) or (vague and shutil.disk_usage(folder).free < FULL_BYTES)
+        with file_errors():
+            full = is_full(error) or (vague and shutil.disk_usage(folder).free < FULL_BYTES)
         if not (full and Archive(folder).drop_oldest()):
             raise
         log.warning("the disk is full, so the oldest history goes to make room for the store")
@@ -79,12 +80,16 @@ def _setting_damage_aside(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(mode=0o750, parents=True, exist_ok=True)
-    with (folder / LOCK).open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: another daemon is using this state_dir; give each its own") from None
+    with ExitStack() as stack:
+        with file_errors():
+            folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+            file = stack.enter_context((folder / LOCK).open("ab"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"{folder}: another daemon is using this state_dir; give each its own"
+                ) from None
         yield
 
 

@@ -73,6 +73,35 @@ MIGRATIONS = (
 )
 
 
+class Damaged(sqlite3.DatabaseError):
+    """Damage that SQLite itself does not notice."""
+
+
+class FileError(sqlite3.OperationalError):
+    """An OSError from the store's own files. So every failure of the store is an sqlite3.Error."""
+
+    def __init__(self, cause: OSError) -> None:
+        super().__init__(str(cause))
+        self.errno = cause.errno
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    """Raise each OSError as a FileError. Only for code that touches nothing but the store."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(error) from error
+
+
+def parse_json(content: bytes, owner: str) -> Any:
+    """JSON that was read from the store."""
+    try:
+        return orjson.loads(content)
+    except orjson.JSONDecodeError:
+        raise Damaged(f"what it holds for {owner} is not JSON") from None
+
+
 def checksum(name: str, content: bytes) -> int:
     """Part of the format. SQLite does not notice damage within a value."""
     return zlib.crc32(content, zlib.crc32(name.encode()))

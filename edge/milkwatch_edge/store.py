@@ -23,7 +23,17 @@ from milkwatch_edge.damage import is_damage, verify, verify_files
 from milkwatch_edge.history import History
 from milkwatch_edge.identity import Identity
 from milkwatch_edge.receipts import Receipts
-from milkwatch_edge.schema import FILE, checksum, delete, insert, open_database, sizes
+from milkwatch_edge.schema import (
+    FILE,
+    FileError,
+    checksum,
+    delete,
+    file_errors,
+    insert,
+    open_database,
+    parse_json,
+    sizes,
+)
 from milkwatch_edge.times import CautiousClock
 
 log = logging.getLogger(__name__)
@@ -49,9 +59,10 @@ class Letter(NamedTuple):
 class Store:
     """`last` is the number of the latest committed letter. `times_full` counts the writes that met a full disk.
 
-    Any method may raise an error that `is_damage`.
+    Any method may raise an sqlite3.Error, and `is_damage` tells whether the store must be set aside.
     """
 
+    @file_errors()
     def __init__(self, folder: Path, limits: HistoryConfig | None = None) -> None:
         self._letters: list[Letter] = []
         self._delivered: set[int] = set()
@@ -118,7 +129,7 @@ class Store:
         if not (row := self._db.execute("SELECT * FROM memory WHERE name = ?", (name,)).fetchone()):
             return None
         verify(*row)
-        return orjson.loads(row[1])
+        return parse_json(row[1], repr(name))
 
     def letters(self, after: int, limit: int, except_topics: Collection[str] = ()) -> list[Letter]:
         """The next committed, undelivered letters, oldest first."""
@@ -211,7 +222,7 @@ class Store:
 
 
 def is_full(error: BaseException) -> bool:
-    if isinstance(error, OSError):
+    if isinstance(error, OSError | FileError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
     return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 

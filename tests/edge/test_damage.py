@@ -2,18 +2,23 @@
 
 import errno
 import json
+import math
+import os
 import sqlite3
+import time
 from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
+import orjson
 import pytest
 
 from milkwatch_edge import running
 from milkwatch_edge.archive import Archive, Filed
 from milkwatch_edge.damage import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.history import audit_log
+from milkwatch_edge.history import Row, audit_log, spectra
 from milkwatch_edge.schema import FILE, checksum, snapshot
 from milkwatch_edge.store import Store
 
@@ -29,6 +34,30 @@ def file(tmp_path):
             store.post("topic", result)
         store.commit()
     return tmp_path / FILE
+
+
+@pytest.fixture
+def config(tmp_path):
+    (config := tmp_path / "edge.toml").write_text(
+        'state_dir = "."\nmqtt.url = "mqtt://127.0.0.1"\n[[instruments]]\nname = "a"\nmodel = "m.onnx"'
+    )
+    return config
+
+
+def fail(patch, function, name):
+    """Make that function of `os` give an I/O error for the file of that name."""
+    real = getattr(os, function)
+
+    def failing(path, *others, **options):
+        if Path(str(path)).name == name:
+            raise OSError(errno.EIO, "Input/output error", str(path))
+        return real(path, *others, **options)
+
+    patch.setattr(os, function, failing)
+
+
+def open_store(_config, folder, _signals):
+    Store(folder).close()
 
 
 def overwrite_page_with(content, text):
@@ -66,7 +95,10 @@ def test_what_is_readable_is_saved_and_the_rest_kept(file, damage, saved, state)
 def test_a_value_that_was_garbled_before_it_got_its_checksum_is_not_saved(file):
     with closing(sqlite3.connect(file)) as db, db:
         db.execute("REPLACE INTO memory VALUES ('state', ?, ?)", [b"{?", checksum("state", b"{?")])
-    set_aside(file.parent, ValueError())
+    with pytest.raises(sqlite3.DatabaseError) as raised, closing(Store(file.parent)) as store:
+        store.recall("state")
+    assert is_damage(raised.value)
+    set_aside(file.parent, raised.value)
     with closing(Store(file.parent)) as store:
         assert store.recall("state") is None
 
@@ -114,14 +146,15 @@ def test_a_crash_while_it_is_set_aside_strands_no_result(file, monkeypatch, rena
 
 @pytest.mark.parametrize(("failures", "left"), [(2, ["000000000256.f32"]), (4, [])])
 def test_a_start_on_a_full_disk_takes_the_oldest_spectra_until_there_are_none(
-    tmp_path, monkeypatch, failures, left
+    tmp_path, config, monkeypatch, failures, left
 ):
-    (config := tmp_path / "edge.toml").write_text(
-        'state_dir = "."\nmqtt.url = "mqtt://127.0.0.1"\n[[instruments]]\nname = "a"\nmodel = "m.onnx"'
-    )
+    with closing(Store(tmp_path)) as store:
+        store.history.last = 256
+        store.commit()
     Archive(tmp_path).append(Filed(number, "uid", b"1234") for number in (1, 128, 256))
-    serve = Mock(side_effect=[OSError(errno.ENOSPC, "No space")] * failures + [None])
-    monkeypatch.setattr(running, "_serve", serve)
+    touch = Mock(side_effect=[OSError(errno.ENOSPC, "No space")] * failures + [None])
+    monkeypatch.setattr(Path, "touch", touch)
+    monkeypatch.setattr(running, "_serve", open_store)
     with nullcontext() if left else pytest.raises(InputError, match="No space"):
         running.run(config, [])
     assert [path.name for path in (tmp_path / "spectra").iterdir()] == left
@@ -132,3 +165,61 @@ def test_a_failing_or_busy_disk_is_no_damage(file):
         with pytest.raises(sqlite3.Error) as raised:
             db.execute("DELETE FROM outbox")
         assert not is_damage(raised.value)
+
+
+@pytest.mark.parametrize("name", [FILE, f"{FILE}-wal", f"saved-{FILE}"])
+def test_an_io_error_is_not_taken_for_a_missing_file(file, config, monkeypatch, name):
+    Archive(file.parent).append([Filed(1, "uid", b"1234")])
+    whole = file.read_bytes()
+    monkeypatch.setattr(running, "_serve", open_store)
+    with monkeypatch.context() as patch:
+        fail(patch, "stat", name)
+        with pytest.raises(InputError, match=r"state_dir.*Input/output error"):
+            running.run(config, [])
+    assert file.read_bytes() == whole
+    assert count_aside(file.parent) == 0
+
+
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one(file, monkeypatch):
+    fail(monkeypatch, "scandir", "spectra")
+    with pytest.raises(sqlite3.Error, match="Input/output error") as raised:
+        Store(file.parent)
+    assert not is_damage(raised.value)
+    fail(monkeypatch, "scandir", file.parent.name)
+    assert math.isnan(count_aside(file.parent))
+
+
+def test_a_count_of_starts_that_cannot_be_read_is_not_taken_for_none(file):
+    (starts := file.with_name("starts")).unlink()
+    starts.mkdir()
+    with pytest.raises(sqlite3.Error, match="starts"):
+        Store(file.parent)
+
+
+@pytest.mark.parametrize(
+    "error", [orjson.JSONDecodeError("no", "", 0), OSError(errno.EMFILE, "no"), OSError(errno.ENOSPC, "no")]
+)
+def test_an_error_from_elsewhere_is_not_blamed_on_the_store(file, config, monkeypatch, error):
+    Archive(file.parent).append([Filed(1, "uid", b"1234")])
+    monkeypatch.setattr(running, "_serve", Mock(side_effect=[error, None]))
+    with pytest.raises(type(error)):
+        running.run(config, [])
+    assert count_aside(file.parent) == 0
+    assert list(file.with_name("spectra").iterdir())
+
+
+@pytest.mark.parametrize("garbled", [b"{?", b"[]", 7])
+@pytest.mark.parametrize("column", ["result", "scores", "lab"])
+def test_the_history_hands_out_no_garbled_json(tmp_path, column, garbled):
+    with closing(Store(tmp_path)) as store:
+        row = Row(1, "a", "uid", None, 0, time.time(), None, "m", b"{}", b"{}", b"{}")
+        store.history.add(row._replace(**{column: garbled}), np.ones(2))
+        store.commit()
+        for read in (
+            lambda: store.history.find("a", "uid", None, None),
+            lambda: store.history.after(0, 1),
+            lambda: list(spectra(store._db, tmp_path, "a", False)),
+        ):
+            with pytest.raises(sqlite3.DatabaseError, match="reading 1") as raised:
+                read()
+            assert is_damage(raised.value)
