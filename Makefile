@@ -6,12 +6,15 @@ ENVIRONMENT := $(VENV)/.python-$(PYTHON_VERSION)
 # uv finds that Python, or downloads it. A machine without uv gets one in .venv-uv.
 UV ?= $(or $(shell command -v uv),.venv-uv/bin/uv)
 NEW_VENV := $(UV) venv --quiet --clear --python $(PYTHON_VERSION)
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python --only-binary :all: --constraint constraints.txt
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --only-binary :all: --constraint constraints.txt pip
+NOT_INSTALLED := { echo "Cannot install the libraries: check the package index, and that it has wheels for this machine." >&2; exit 1; }
 
-.PHONY: demo test test-packaging lint lock peers
+.PHONY: demo install test test-packaging lint lock peers
 
 demo: $(VENV)/.train
 	$(BIN)/milkwatch demo
+
+install: $(VENV)/.train
 
 test: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
@@ -36,15 +39,20 @@ peers: | $(UV)
 	$(UV) pip install --quiet --python .venv-peers nirs4all-aom==0.10.4 spectoprep==1.0.4
 
 $(VENV)/.train: pyproject.toml constraints.txt $(ENVIRONMENT) | $(UV)
-	$(INSTALL) --editable ".[train]"
+	@echo "Installing milkwatch in $(VENV)"
+	@$(INSTALL) --editable ".[train]" || $(NOT_INSTALLED)
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt $(ENVIRONMENT) | $(UV)
-	$(INSTALL) --editable ".[train,dev]"
+	@echo "Installing milkwatch and its test tools in $(VENV)"
+	@$(INSTALL) --editable ".[train,dev]" || $(NOT_INSTALLED)
 	@touch $@ $(VENV)/.train
 
-$(ENVIRONMENT): | $(UV)
-	@$(NEW_VENV) --seed $(VENV) || { echo "Install Python $(PYTHON_VERSION): uv found none, and could not download it." >&2; exit 1; }
+# The environment is made again if its interpreter has gone.
+$(BIN)/python:
+
+$(ENVIRONMENT): $(BIN)/python | $(UV)
+	@$(NEW_VENV) $(VENV) || { echo "Install Python $(PYTHON_VERSION): uv found none, and could not download it." >&2; exit 1; }
 	@touch $@
 
 # From /, since pyenv's python3 obeys .python-version, and fails here if that version is missing.

@@ -17,15 +17,18 @@ import openpyxl
 import pytest
 
 from milkwatch.writing import write_table
+from tests.rig.broker import SHIPPED
 from tests.rig.manual import README, ROOT, blocks
 from tests.rig.milk import table
-from tests.rig.processes import Process
+from tests.rig.processes import Process, free_port
+from tests.rig.tiny_model import spectrum, write_model
+from tests.rig.tools import need
 
 PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 OWN_SPECTRA, PUBLIC_MILK = blocks(README, "sh", "Calibrate")
-RUN, REPLAY = blocks(README, "sh", "Run the daemon")
+MOSQUITTO, RUN, REPLAY = blocks(README, "sh", "Run the daemon")
 (CONFIG,) = blocks(README, "toml")
-BROKER = "mqtt://127.0.0.1:1883"
+PORT = "1883"
 
 
 @pytest.fixture(autouse=True)
@@ -35,20 +38,32 @@ def checkout(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def replay(mosquitto, collector, request):
-    """Starts the daemon on milk.onnx, and sends it new.csv."""
+def launch(request):
+    def launch(command, log, ready):
+        process = Process(["sh", "-c", f"exec env {command}"], Path(log), PATH).launch()
+        request.addfinalizer(process.kill)
+        process.wait_for_log(ready)
+        return process
 
-    def replay():
-        assert BROKER in CONFIG
-        assert BROKER in REPLAY
-        config = CONFIG.replace(BROKER, mosquitto.url) + '[metrics]\nlisten = "127.0.0.1:0"\n'
-        Path("edge.toml").write_text(config)
-        daemon = Process(["sh", "-c", f"exec {RUN}"], Path("edge.log"), PATH).launch()
-        request.addfinalizer(daemon.kill)
-        daemon.wait_for_log("subscribed to")
-        shell(REPLAY.replace(BROKER, mosquitto.url).rstrip() + " --rate 5000")
+    return launch
 
-    return replay
+
+@pytest.fixture
+def port(launch):
+    """Of a running broker."""
+    need("mosquitto")
+    port = str(free_port())
+    Path("deploy").mkdir()
+    Path("deploy/mosquitto.conf").write_text(SHIPPED.replace(PORT, port))
+    Path("edge.toml").write_text(CONFIG.replace(PORT, port) + '[metrics]\nlisten = "127.0.0.1:0"\n')
+    assert all(f":{PORT}" in text for text in (CONFIG, REPLAY))
+    launch(MOSQUITTO, "broker.log", " running")
+    return port
+
+
+@pytest.fixture
+def collector(port, make_collector):
+    return make_collector(int(port))
 
 
 def shell(script):
@@ -66,7 +81,7 @@ def fat_rmsep(validation):
 
 
 def test_no_shell_block_is_left_untested():
-    tested = [OWN_SPECTRA, PUBLIC_MILK, RUN, REPLAY]
+    tested = [OWN_SPECTRA, PUBLIC_MILK, MOSQUITTO, RUN, REPLAY]
     others = "".join(block for block in blocks(README, "sh") if block not in tested)
     assert "milkwatch" not in others
 
@@ -92,14 +107,23 @@ def test_spectra_and_a_lab_workbook_give_a_model_that_predicts_and_validates():
     assert fat_rmsep(validation) < fat.std() / 4
 
 
-def test_on_public_milk_the_daemon_gives_what_predict_gives(shared_data, replay, collector):
+def test_the_broker_keeps_every_spectrum_while_the_daemon_is_away(launch, collector):
+    write_model(Path("milk.onnx"))
+    launch(RUN, "edge.log", "subscribed to").stop()
+    [collector.send(spectrum()) for _ in range(1500)][-1].wait_for_publish()
+    launch(RUN, "edge.log", "subscribed to")
+    assert len(collector.results(1500)) == 1500
+
+
+def test_on_public_milk_the_daemon_gives_what_predict_gives(shared_data, launch, port, collector):
     deposit = shared_data / "files/kuleuven_data_table.csv.gz"
     Path("data_table.csv").write_bytes(gzip.decompress(deposit.read_bytes()))
     assert fat_rmsep(shell(PUBLIC_MILK)) <= 0.095
     shell("milkwatch predict milk.onnx new.csv > predictions.csv")
     predicted = rows("predictions.csv")
 
-    replay()
+    launch(RUN, "edge.log", "subscribed to")
+    shell(REPLAY.replace(PORT, port).rstrip() + " --rate 5000")
 
     for result, row in zip(collector.results(len(predicted)), predicted, strict=True):
         assert (result["id"], result["quality"]) == (row["sample"], row["quality"])
