@@ -97,6 +97,16 @@ groups:
           summary: "The broker forgot the session of {{ $labels.instance }}, with any spectra in it."
           runbook: docs/runbooks.md#milkwatchsessionlost
 
+      - alert: MilkwatchBrokerDrops
+        expr: |
+          increase(milkwatch_broker_drops_total[1h]) > 0
+          or milkwatch_broker_drops_total > 0 and on (instance) instance:milkwatch_started_this_hour
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The broker of {{ $labels.instance }} dropped messages from a full queue."
+          runbook: docs/runbooks.md#milkwatchbrokerdrops
+
       - alert: MilkwatchMessagesDropped
         expr: |
           increase(milkwatch_skipped_messages_total{reason=~"unknown_topic|store_failing"}[1h]) > 0

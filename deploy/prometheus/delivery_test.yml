@@ -159,6 +159,26 @@ tests:
         eval_time: 65m
         exp_samples: []
 
+  - name: drops at the broker, even if found before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'milkwatch_broker_drops_total{instance="rose"}', values: 2 3x70}
+      - {series: 'milkwatch_broker_drops_total{instance="restarted"}', values: _ 501x70}
+      - {series: 'process_start_time_seconds{instance="restarted", job="milkwatch"}', values: _ 30x70}
+      - {series: 'milkwatch_broker_drops_total{instance="long ago"}', values: 2x70}
+      - {series: 'process_start_time_seconds{instance="long ago", job="milkwatch"}', values: -9000x70}
+      - {series: 'milkwatch_broker_drops_total{instance="well"}', values: 0x70}
+      - {series: 'process_start_time_seconds{instance="well", job="milkwatch"}', values: 0x70}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="MilkwatchBrokerDrops", alertstate="firing"})
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{instance="rose"}', value: 1}
+          - {labels: '{instance="restarted"}', value: 1}
+      - expr: count by (instance) (ALERTS{alertname="MilkwatchBrokerDrops", alertstate="firing"})
+        eval_time: 65m
+        exp_samples: []
+
   - name: dropped messages, but not repeated ones
     interval: 1m
     input_series:

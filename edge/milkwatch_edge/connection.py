@@ -23,7 +23,7 @@ from milkwatch_edge.credentials import Credentials
 CONNECT_SECONDS = 3.0
 BATCH = 256  # the most packets taken in at once, and the most messages in flight each way
 BATCH_BYTES = 1 << 20  # the memory of the largest batch is never given back
-NEVER_EXPIRES = 0xFFFFFFFF
+SESSION_EXPIRY_SECONDS = 30 * 86400  # an abandoned session would queue spectra at the broker for ever
 TCP_CORK = getattr(socket, "TCP_CORK", None)
 
 
@@ -104,7 +104,7 @@ class Connection:
         if self._is_v5:
             # No MaximumPacketSize: Mosquitto would drop a larger message without a word, and then stall.
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.SessionExpiryInterval = 0 if clean else NEVER_EXPIRES
+            properties.SessionExpiryInterval = 0 if clean else SESSION_EXPIRY_SECONDS
             properties.ReceiveMaximum = BATCH
             session = {"clean_start": clean, "properties": properties}
         client.connect(config.url.host, config.url.port, config.keepalive_seconds, **session)
@@ -121,7 +121,9 @@ class Connection:
     def receive(self, timeout: float) -> list[Packet]:
         """All that has arrived, up to a batch, after waiting at most `timeout` for the first of it."""
         if not self._closed and not (isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()):
-            select.select([self._socket], [self._socket] if self._client.want_write() else [], [], timeout)
+            poll = select.poll()  # `select`, which paho's own loop uses, fails on a descriptor above 1023
+            poll.register(self._socket, select.POLLIN | select.POLLOUT if self.congested else select.POLLIN)
+            poll.poll(1000 * timeout)
         count = -1
         try:
             while (
@@ -136,9 +138,9 @@ class Connection:
         packets, self._packets, self._bytes = self._packets, [], 0
         return packets
 
-    def subscribe(self, topics: Iterable[str]) -> None:
-        """At QoS 1: at 2, paho takes a message off the broker's hands before we have seen it."""
-        self._client.subscribe([(topic, 1) for topic in topics])
+    def subscribe(self, topics: Iterable[str], *, qos: int = 1) -> None:
+        """Do not ask for QoS 2, where paho takes a message off the broker's hands before we have seen it."""
+        self._client.subscribe([(topic, qos) for topic in topics])
 
     def unsubscribe(self, topic: str) -> None:
         self._client.unsubscribe(topic)

@@ -49,6 +49,8 @@ def _tls(config: MqttConfig) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=config.ca_file)
     except OSError as error:
         raise InputError(f"mqtt.ca_file: cannot use {config.ca_file} as PEM certificates: {error}") from None
+    if config.ca_file:  # a plant's own authority, made as mosquitto-tls(7) says, lacks extensions of RFC 5280
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if config.cert_file:
         for key, path in (("cert_file", config.cert_file), ("key_file", config.key_file)):
             if path and not os.access(path, os.R_OK):  # OpenSSL does not say which

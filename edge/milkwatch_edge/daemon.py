@@ -11,7 +11,7 @@ from milkwatch_edge.courier import Courier
 from milkwatch_edge.current import EXPIRY_SECONDS
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.line import Line
-from milkwatch_edge.link import CaughtUp, Link
+from milkwatch_edge.link import CaughtUp, Dropped, Link
 from milkwatch_edge.metrics import Metrics
 from milkwatch_edge.plant import Plant
 from milkwatch_edge.reload import Reloader, audit_changes
@@ -49,6 +49,12 @@ class Daemon:
     @property
     def connected(self) -> bool:
         return self._courier is not None
+
+    @property
+    def subscribed(self) -> bool:
+        """False if the broker has refused both spectrum topics of some instrument."""
+        topics = (each.topics for each in self.plant.instruments)
+        return not any({each.spectrum, each.spectrum_f32} <= self._link.refused for each in topics)
 
     @property
     def undelivered(self) -> int:
@@ -129,6 +135,8 @@ class Daemon:
                     self._receipts.expect_no_more()
             elif isinstance(notice, Accepted):
                 self._connected(notice.session_present)
+            elif isinstance(notice, Dropped):
+                self._count_drops(notice.total)
             else:  # these packet identifiers mean nothing on the next connection
                 self._courier, self._deferring = None, False
                 self._unacknowledged.clear()
@@ -140,6 +148,14 @@ class Daemon:
         before, self.turned_at = self.turned_at, time.monotonic()
         if self.turned_at - before > HELD_UP_SECONDS:
             self._link.fall_behind()
+
+    def _count_drops(self, total: int) -> None:
+        """The total is stored, as most drops happen while the daemon is away. It falls if the broker restarts."""
+        before = self._store.recall("broker drops") or 0
+        self._store.remember("broker drops", total)
+        if new := total - before if total >= before else total:
+            log.error("the broker has dropped messages from a full queue; its own log names the client")
+            self._metrics.broker_drops.inc(new)
 
     def _connected(self, session_present: bool) -> None:
         assert self._link.connection

@@ -2,6 +2,9 @@
 
 The daemon subscribes to its own status. The status that it publishes on connecting joins the end of
 the broker's queue, so whatever arrives before it has been waiting there.
+
+It also subscribes to Mosquitto's count of dropped messages: at QoS 0, so that none is queued, and only after the
+backlog, since a full queue would drop that too. A broker is free to refuse it.
 """
 
 import logging
@@ -25,6 +28,7 @@ from milkwatch_edge.store import Store
 
 log = logging.getLogger(__name__)
 
+DROPS_TOPIC = "$SYS/broker/publish/messages/dropped"
 RETRY_SECONDS = 0.5
 MARK_AGAIN_SECONDS = 1.0
 FAREWELL_SECONDS = 1.0
@@ -35,7 +39,13 @@ class CaughtUp(NamedTuple):
     """Everything that was waiting at the broker has arrived."""
 
 
-Notice = Message | Answer | Accepted | CaughtUp | Closed
+class Dropped(NamedTuple):
+    """The messages that the broker has dropped since it started, for any of its clients."""
+
+    total: int
+
+
+Notice = Message | Answer | Accepted | CaughtUp | Dropped | Closed
 
 
 def node_name(config: Config, store: Store) -> str:
@@ -52,7 +62,10 @@ def node_name(config: Config, store: Store) -> str:
 
 
 class Link:
-    """While `behind` is true, a message that arrives has been waiting at the broker."""
+    """While `behind` is true, a message that arrives has been waiting at the broker.
+
+    `refused` has the topics whose subscription the broker refused. It is replaced whole, for other threads to read.
+    """
 
     def __init__(self, plant: Plant, node: str, metrics: Metrics) -> None:
         self.connection: Connection | None = None
@@ -62,7 +75,9 @@ class Link:
         self._plant, self._node, self._metrics = plant, node, metrics
         self._broker, self._topics = plant.config.mqtt.url, [*plant.inputs(), self.status_topic]
         self._asked: deque[list[str]] = deque()  # the topics of each subscription that is not yet answered
-        self._refused: set[str] = set()
+        self.refused: frozenset[str] = frozenset()
+        self._may_ask_drops = True
+        self._asked_drops = False
         self._offline = orjson.dumps({"state": "offline", "node": node})
         self._retry_at, self._accepted_at = 0.0, -math.inf
         self._online = b""  # the latest status; empty until subscribed
@@ -77,7 +92,10 @@ class Link:
             self._connect(timeout)
             return
         for packet in self.connection.receive(timeout):
-            if isinstance(packet, Message):
+            if isinstance(packet, Message) and packet.topic == DROPS_TOPIC:
+                if re.fullmatch(rb"\d{1,18}", packet.payload):
+                    yield Dropped(int(packet.payload))
+            elif isinstance(packet, Message):
                 yield packet
                 if packet.topic != self.status_topic:
                     self._heard_at = packet.arrived
@@ -95,7 +113,8 @@ class Link:
             elif isinstance(packet, Accepted):
                 self.behind, self._accepted_at = packet.session_present, time.monotonic()
                 self._metrics.connected.set(1)
-                self._asked, self._refused = deque([self._topics]), set()
+                self._asked = deque([self._topics])
+                self._asked_drops = False
                 self.connection.subscribe(self._topics)
                 yield packet
             else:
@@ -104,6 +123,10 @@ class Link:
                 return
         if self.behind and self._online and time.monotonic() - self._marked_at > MARK_AGAIN_SECONDS:
             self._mark()
+        if self._may_ask_drops and not self._asked_drops and self._announced and not self.behind:
+            self._asked_drops = True
+            self._asked.append([DROPS_TOPIC])
+            self.connection.subscribe([DROPS_TOPIC], qos=0)
 
     def take(self, plant: Plant) -> None:
         """Subscribe to a new plant's new topics, and announce its models.
@@ -156,19 +179,20 @@ class Link:
         hint = f"; if this repeats, does another daemon connect as {self.client_id}?" if brief else ""
         log.warning("no connection to the broker at %s: %s; trying again%s", self._broker, reason, hint)
         self._metrics.connected.set(0)
+        if [DROPS_TOPIC] in self._asked:  # some brokers refuse a subscription by hanging up
+            self._may_ask_drops = False
         self.connection, self._online, self._marks, self._announced = None, b"", {}, False
         self._retry_at, self._accepted_at = time.monotonic() + RETRY_SECONDS, -math.inf
 
     def _subscribed(self, answer: Subscribed) -> None:
-        refused = [
-            topic
-            for topic, granted in zip(self._asked.popleft(), answer.granted, strict=False)
-            if not granted
-        ]
+        topics = self._asked.popleft()
+        if topics == [DROPS_TOPIC]:
+            return
+        refused = [topic for topic, granted in zip(topics, answer.granted, strict=False) if not granted]
         for topic in refused:
             log.error("the broker refused the subscription to %r; allow it, then restart this daemon", topic)
-        self._refused.update(refused)
-        self._metrics.refused_subscriptions.set(len(self._refused))
+        self.refused = self.refused.difference(topics).union(refused).intersection(self._topics)
+        self._metrics.refused_subscriptions.set(len(self.refused))
         self._new_mark()
 
     def _new_mark(self) -> None:

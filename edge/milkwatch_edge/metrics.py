@@ -40,6 +40,9 @@ class Metrics:
         )
         self.refused_publishes = counter("refused_publishes", "Times that the broker did not take a result.")
         self.lost_sessions = counter("lost_sessions", "Times that the broker had forgotten the session.")
+        self.broker_drops = counter(
+            "broker_drops", "Messages that the broker dropped, for any of its clients."
+        )
         self._outbox = gauge("outbox_messages", "Results stored but not yet taken by the broker.")
         self._skipped = counter("skipped_messages", "Messages that were given no result.", "reason")
         self.reloads = counter("reloads", "Reloads of the config and models.", "outcome")

@@ -6,9 +6,10 @@ import socketserver
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import parse_qsl
 
 import orjson
@@ -22,7 +23,8 @@ from milkwatch_edge.status.page import POLICY, page
 
 log = logging.getLogger(__name__)
 
-STALLED_SECONDS = 5.0
+MOST_CONNECTIONS = 32
+CONNECTION_SECONDS = 10.0  # for the request and its answer together; Prometheus waits as long
 PAUSE_SECONDS = 0.002
 HTML, JSON, TEXT = "text/html; charset=utf-8", "application/json", "text/plain; charset=utf-8"
 
@@ -56,6 +58,51 @@ class Site:
         return "".join(pieces).encode()
 
 
+class Server(socketserver.ThreadingTCPServer):  # http.server's own would look its name up in the DNS
+    """A thread for each connection, with a cap on their number and a deadline for each.
+
+    At the cap the oldest gives way, so slow clients can neither use up the descriptors nor keep a scrape out.
+    """
+
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = socket.SOMAXCONN
+
+    def __init__(self, host: str, port: int, handler: type[MetricsHandler]) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._deadlines: dict[socket.socket, float] = {}  # oldest first
+        self._changed = threading.Condition()
+        super().__init__((host, port), handler)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self._changed:
+            if len(self._deadlines) >= MOST_CONNECTIONS:
+                _hang_up(next(iter(self._deadlines)))
+                self._changed.wait()
+            self._deadlines[request] = time.monotonic() + CONNECTION_SECONDS
+        super().process_request(request, client_address)
+
+    def service_actions(self) -> None:
+        with self._changed:
+            for connection, deadline in self._deadlines.items():
+                if deadline < time.monotonic():
+                    _hang_up(connection)
+
+    def close_request(self, request: Any) -> None:
+        with self._changed:
+            self._deadlines.pop(request, None)
+            request.close()
+            self._changed.notify()
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        log.debug("a request failed", exc_info=True)
+
+
+def _hang_up(connection: socket.socket) -> None:
+    """Wake the connection's thread from any read or write. That thread closes it."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
 @contextmanager
 def serving(config: MetricsConfig, metrics: CollectorRegistry, daemon: Daemon) -> Iterator[int]:
     """Serves on threads of its own, and gives the port."""
@@ -63,7 +110,6 @@ def serving(config: MetricsConfig, metrics: CollectorRegistry, daemon: Daemon) -
 
     class Handler(MetricsHandler):
         registry = metrics
-        timeout = STALLED_SECONDS
 
         def do_GET(self) -> None:
             path, _, query = self.path.partition("?")
@@ -84,15 +130,8 @@ def serving(config: MetricsConfig, metrics: CollectorRegistry, daemon: Daemon) -
             self.end_headers()
             self.wfile.write(body)
 
-    class Server(socketserver.ThreadingTCPServer):  # http.server's own would look its name up in the DNS
-        address_family = socket.AF_INET6 if ":" in config.listen.host else socket.AF_INET
-        allow_reuse_address = daemon_threads = True
-
-        def handle_error(self, request: object, client_address: object) -> None:
-            log.debug("a request failed", exc_info=True)
-
     try:
-        server = Server((config.listen.host, config.listen.port), Handler)
+        server = Server(config.listen.host, config.listen.port, Handler)
     except OSError as error:
         raise InputError(
             f"metrics.listen: cannot listen on {config.listen}: {error.strerror}; choose another"

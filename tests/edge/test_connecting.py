@@ -1,18 +1,24 @@
 """Passwords, TLS, brokers that refuse, and the things a daemon must have to itself."""
 
+import json
+import os
+import resource
 import socket
 import subprocess
 from contextlib import closing
+from functools import partial
+from urllib.error import HTTPError
 
 import pytest
-from prometheus_client import CollectorRegistry
 
-from milkwatch_edge import web
-from milkwatch_edge.config import Config, MetricsConfig
+from milkwatch_edge.config import Config, MqttConfig
+from milkwatch_edge.connection import Accepted, Connection
+from milkwatch_edge.credentials import Credentials
 from milkwatch_edge.link import node_name
 from milkwatch_edge.store import Store
-from tests.rig.certificates import self_signed
-from tests.rig.processes import PATIENCE, free_port
+from tests.rig.broker import RefusingBroker
+from tests.rig.certificates import home_made, self_signed
+from tests.rig.processes import PATIENCE, free_port, wait_until
 from tests.rig.tiny_model import spectrum
 from tests.rig.tools import need
 
@@ -48,6 +54,28 @@ def test_tls_verifies_the_authority_and_the_name(
         for _ in range(600):
             collector.send(spectrum())
         assert {result["quality"] for result in collector.results(600)} == {"good"}
+
+
+@pytest.mark.parametrize(
+    ("host", "trusted", "outcome"),
+    [
+        ("localhost", "plant", "subscribed to"),
+        ("other.invalid", "plant", "Hostname mismatch"),
+        ("localhost", "stranger", "unable to get local issuer"),
+    ],
+)
+def test_a_home_made_authority_is_trusted_and_still_verified(
+    make_broker, make_daemon, model_file, tmp_path, host, trusted, outcome
+):
+    need("openssl")
+    home_made(tmp_path, "plant", "broker", host)
+    home_made(tmp_path, "stranger", "unused", host)
+    port, at = free_port(), tmp_path
+    make_broker(
+        f"allow_anonymous true\nlistener {port} 127.0.0.1\ncertfile {at}/broker.pem\nkeyfile {at}/broker.key"
+    ).start()
+    daemon = make_daemon(f"mqtts://localhost:{port}", model_file, mqtt=f'ca_file = "{at}/{trusted}.pem"')
+    daemon.launch().wait_for_log(outcome)
 
 
 @pytest.mark.parametrize(
@@ -96,11 +124,39 @@ def test_the_default_node_name_is_kept_and_differs_between_daemons(tmp_path, mon
     assert name("one") == first
 
 
-def test_a_stalled_scraper_blocks_no_other_and_is_dropped(monkeypatch):
-    monkeypatch.setattr(web, "STALLED_SECONDS", 0.2)
-    with web.serving(MetricsConfig(listen="127.0.0.1:0"), CollectorRegistry(), None) as port:
-        stalled, other = (socket.create_connection(("127.0.0.1", port), PATIENCE) for _ in range(2))
-        with stalled, other:
-            other.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
-            assert other.recv(100).startswith(b"HTTP/1.0 200")
-            assert stalled.recv(100) == b""
+def test_a_descriptor_above_1023_works(mosquitto, request):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+    for _ in range(1024):
+        request.addfinalizer(partial(os.close, os.open(os.devnull, os.O_RDONLY)))
+    connection = Connection(MqttConfig(url=mosquitto.url), Credentials(None, None), "high", ("will", b""))
+    request.addfinalizer(connection.drop)
+    connection.flush()
+    assert wait_until(lambda: connection.receive(0.1), "an answer") == [Accepted(False)]
+
+
+@pytest.mark.parametrize(("refused", "healthy"), [("milkwatch/", False), ("/b/", False), ("/f32", True)])
+def test_health_fails_if_no_spectrum_of_an_instrument_can_arrive(make_daemon, model_file, refused, healthy):
+    with RefusingBroker(refused) as broker:
+        daemon = make_daemon(broker.url, model_file, mqtt='protocol = "3.1.1"', lines=("a", "b")).start()
+        if healthy:
+            assert json.loads(daemon.scrape("/health"))["healthy"]
+        else:
+            with pytest.raises(HTTPError, match="503") as raised:
+                daemon.scrape("/health")
+            with raised.value as answer:
+                assert json.load(answer)["subscribed"] is False
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_a_broker_that_refuses_its_count_of_drops_is_asked_once(make_daemon, model_file, hangs_up):
+    with RefusingBroker("$SYS", hangs_up) as broker:
+        daemon = make_daemon(broker.url, model_file, mqtt='protocol = "3.1.1"').start()
+        daemon.wait_for_log("subscribed to", count=2 if hangs_up else 1)
+        wait_until(lambda: broker.refusals, "a refusal")
+        daemon.reload(1)
+        assert daemon.metric("milkwatch_refused_subscriptions") == 0
+        assert json.loads(daemon.scrape("/health"))["healthy"]
+        daemon.stop()
+    assert broker.refusals == [("$SYS/broker/publish/messages/dropped", 0)]
+    assert "ERROR" not in daemon.log

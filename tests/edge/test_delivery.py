@@ -5,11 +5,13 @@ import os
 import re
 import resource
 import signal
+import socket
 import sys
 
 import pytest
 
-from tests.rig.processes import wait_until
+from tests.rig.broker import SHIPPED
+from tests.rig.processes import PATIENCE, wait_until
 from tests.rig.tiny_model import spectrum
 from tests.rig.tools import need
 
@@ -228,3 +230,32 @@ def test_a_result_too_large_for_the_broker_blocks_nothing(
     daemon.wait_for_metric("milkwatch_outbox_messages", 1)
     assert "packet size" in daemon.log
     assert "no connection" not in daemon.log
+
+
+def test_what_the_broker_drops_is_reported_once(make_daemon, make_broker, make_collector, model_file):
+    broker = make_broker("allow_anonymous true", "max_queued_messages 30\nsys_interval 1").start()
+    daemon, collector = make_daemon(broker.url, model_file).start(), make_collector(broker.port, "nothing")
+
+    def overflow():
+        daemon.stop()
+        send_numbered(collector, range(50))
+        daemon.start()
+        wait_until(lambda: daemon.metric("milkwatch_broker_drops_total") >= 20, "the broker's count")
+        # The daemon's own status shares the queue.
+        assert 28 <= daemon.metric("milkwatch_readings_total") <= 30
+        assert daemon.metric("milkwatch_broker_drops_total") < 25
+        assert daemon.metric("milkwatch_skipped_messages_total") == 0
+        assert "the broker has dropped messages" in daemon.log
+
+    overflow()
+    overflow()
+
+
+def test_the_session_expires_after_30_days_under_either_protocol(make_daemon, model_file):
+    with socket.create_server(("127.0.0.1", 0)) as broker:
+        broker.settimeout(PATIENCE)
+        make_daemon(f"mqtt://127.0.0.1:{broker.getsockname()[1]}", model_file).launch()
+        with broker.accept()[0] as connection:
+            session_expiry_interval = b"\x11" + (30 * 86400).to_bytes(4)
+            assert session_expiry_interval in connection.recv(1000)
+    assert "\npersistent_client_expiration 30d\n" in SHIPPED

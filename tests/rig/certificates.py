@@ -29,5 +29,18 @@ def issue(authority: Path, name: str, days: int) -> None:
     )
 
 
+def home_made(folder: Path, authority: str, name: str, host: str) -> None:
+    """Writes both .key and .pem files as mosquitto-tls(7) does: no key usage, and the host as the common name."""
+    _openssl(
+        folder,
+        f"req -x509 {NEW_KEY} -subj /CN={authority} -extensions v3_ca -keyout {authority}.key -out {authority}.pem",
+    )
+    _openssl(folder, f"req {NEW_KEY} -subj /CN={host} -keyout {name}.key -out {name}.csr")
+    _openssl(
+        folder,
+        f"x509 -req -in {name}.csr -CA {authority}.pem -CAkey {authority}.key -CAcreateserial -out {name}.pem",
+    )
+
+
 def _openssl(folder: Path, options: str) -> None:
     subprocess.run(["openssl", *options.split()], cwd=folder, check=True, capture_output=True)
