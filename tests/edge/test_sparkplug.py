@@ -1,13 +1,19 @@
 """Against Mosquitto. Eclipse Tahu's generated module decodes every payload and encodes every command."""
 
+import os
+import re
+import signal
 import socket
 import threading
 import time
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import orjson
 import pytest
+from paho.mqtt.client import Client
 from prometheus_client import CollectorRegistry
 from sparkplub_b_packets.core.sparkplug_b_pb2 import Payload
 
@@ -16,7 +22,7 @@ from milkwatch_edge.config import MqttConfig, SparkplugConfig
 from milkwatch_edge.credentials import Credentials
 from milkwatch_edge.history import Row
 from milkwatch_edge.line import Line
-from milkwatch_edge.sparkplug import bookmark, node, wire
+from milkwatch_edge.sparkplug import bookmark, echoes, node, wire
 from milkwatch_edge.sparkplug.device import Device
 from milkwatch_edge.store import Store
 from tests.rig.processes import PATIENCE, wait_until
@@ -25,6 +31,8 @@ from tests.rig.tiny_model import spectrum, write_model
 TABLE = '[sparkplug]\ngroup = "dairy"\n'
 STATE, NCMD = "spBv1.0/STATE/scada", "spBv1.0/dairy/NCMD/test"
 GOOD, STALE, BAD = 192, 500, 0
+SHIPPED_ACL = (Path(__file__).parents[2] / "deploy/mosquitto.acl").read_text()
+NODE_DENIED = re.sub(r"^topic readwrite spBv1.*\n", "", SHIPPED_ACL, flags=re.M)
 
 
 class Said(NamedTuple):
@@ -90,6 +98,9 @@ class Host:
             assert each.payload.seq == seq
             assert abs(each.payload.timestamp / 1000 - time.time()) < 300
             seq = (seq + 1) % 256
+            if each.kind == "DDEATH":
+                del declared[each.device]
+                continue
             types = {metric.name: metric.datatype for metric in each.payload.metrics}
             if each.kind.endswith("BIRTH"):
                 declared[each.device] = types
@@ -120,30 +131,32 @@ def test_a_host_sees_each_verdict_and_no_good_value_outlasts_the_line(
     ]
     assert (birth.value("bdSeq"), birth.value("Node Control/Rebirth")) == (0, False)
     assert host.wait("DBIRTH").tag("values/fat") == (None, BAD)
-    assert daemon.metric("milkwatch_sparkplug_online") == 1
+    daemon.wait_for_metric("milkwatch_sparkplug_online", 1)
 
     host.measure("far", 8)
     host.send({"id": "short", "values": [1, 2]})
-    host.measure("old", time=1.7e9)
+    host.measure("old", 4.1, time=1.7e9)
     host.measure("good", 4.2)
     good, far, short, old = (host.data(id=label) for label in ("good", "far", "short", "old"))
     assert [each.historical for each in (good, far, short, old)] == [False, False, False, True]
     assert (good.tag("values/fat"), good.value("quality")) == ((pytest.approx(4.2), GOOD), "good")
     assert (good.value("low/fat"), good.value("high/fat")) == pytest.approx((4.1, 4.3))
-    assert (far.tag("values/fat"), far.value("quality")) == ((pytest.approx(8), STALE), "uncertain")
+    assert (far.tag("uncertain/fat"), far.value("quality")) == ((pytest.approx(8), STALE), "uncertain")
+    assert far.tag("values/fat") == good.tag("uncertain/fat") == (None, BAD)
     assert far.value("t2_ratio") == pytest.approx(16 / 9, rel=1e-4)
     assert (short.tag("values/fat"), short.value("reasons")) == ((None, BAD), "axis")
     assert old.metric("values/fat").timestamp == 1.7e12
     assert host.data(smoothed_quality="good").tag("smoothed/fat") == (pytest.approx(4.2), GOOD)
 
     def shown():
-        live = [each for each in host.said("DDATA") if not each.historical]
+        live = [each for each in host.said() if each.device and each.payload.metrics]
+        live = [each for each in live if not each.historical]
         return [[m.tag(name) for m in live if m.metric(name)][-1] for name in ("values/fat", "smoothed/fat")]
 
     host.data(reasons="silent")
     wait_until(lambda: shown() == [(None, BAD)] * 2, "silence to show")
-    host.measure("again", 4.2)
-    wait_until(lambda: shown() == [(pytest.approx(4.2), GOOD)] * 2, "a good value")
+    host.measure("again", 4.3)
+    wait_until(lambda: shown() == [(pytest.approx(4.3), GOOD)] * 2, "a good value")
     host.send({"mode": "cleaning"}, "milkwatch/line1/state")
     host.data(reasons="cleaning")
     assert shown() == [(None, BAD)] * 2
@@ -161,7 +174,7 @@ def test_each_session_dies_with_its_own_number_and_the_next_replays_what_was_mis
     assert host.wait("NDEATH").value("bdSeq") == 0
     assert f"as milkwatch-test-sparkplug (p{5 if protocol == '5' else 2}, c1" in mosquitto.log  # clean
 
-    host.measure("missed")
+    host.measure("missed", 4.1)
     daemon.start()
     assert host.wait("NBIRTH", 2).value("bdSeq") == 1
     assert host.wait("DBIRTH", 2).tag("values/fat") == (None, BAD)
@@ -246,6 +259,131 @@ def test_only_a_request_or_a_new_set_of_metrics_brings_new_births(
     assert [each.value("bdSeq") for each in host.said("NBIRTH")] == [0] * 4
 
 
+def test_a_silent_device_dies_and_is_born_again_for_each_reading_that_it_owes(
+    host, collector, mosquitto, make_daemon, model_file
+):
+    settings = f'silent_seconds = 1\n{TABLE}primary_host = "scada"'
+    daemon = make_daemon(mosquitto.url, model_file, instrument=settings).start()
+    for number in range(150):  # more than one turn replays
+        host.measure(number, 3 + number / 200)
+    collector.results(150)
+    daemon.wait_for_metric("milkwatch_alarm", 1, alarm="silent")
+    host.send({"online": True, "timestamp": 1}, STATE, retain=True)
+    host.wait("DDEATH")
+    assert [each.value("id") for each in host.said("DDATA")] == [str(number) for number in range(150)]
+
+    host.measure("backlog", 4.1, time=1.7e9)
+    assert host.wait("DBIRTH", 2).tag("values/fat") == (None, BAD)
+    assert host.data(id="backlog").historical
+    host.wait("DDEATH", 2)
+
+    host.measure("live", 4.2)
+    assert host.wait("DBIRTH", 3).tag("values/fat") == (pytest.approx(4.2), GOOD)
+    host.wait("DDEATH", 3)
+    assert [each.tag("values/fat") for each in host.said("DDATA") if each.metric("quality")][-1] == (
+        None,
+        BAD,
+    )
+    assert len(host.said("NBIRTH")) == 1
+
+
+def test_a_device_and_its_metrics_have_names_that_ignition_accepts(
+    host, mosquitto, make_daemon, model, tmp_path
+):
+    fat, protein = model.card.targets
+    targets = (Target(**dict(fat) | {"name": "fat %", "unit": "%"}), protein)
+    file = write_model(tmp_path / "named.onnx", targets=targets)
+    make_daemon(mosquitto.url, file, instrument=TABLE, lines=["line.1"]).start()
+    birth = host.wait("DBIRTH")
+    assert birth.device == "line_1_fb53"
+    assert birth.properties("values/fat_d5ff")["engUnit"] == "%"
+    host.send({"id": "a", "values": spectrum(4.2)}, "milkwatch/line.1/spectrum")
+    assert host.data(id="a").value("values/fat_d5ff") == pytest.approx(4.2)
+
+
+@pytest.fixture
+def plant(make_broker, make_collector, make_daemon, model_file, tmp_path, monkeypatch):
+    """Starts a broker with an ACL, and a host, an instrument and a daemon that each have their own user."""
+
+    def log_in(user, *topics):
+        connect = Client.connect
+        with monkeypatch.context() as patch:
+            patch.setattr(Client, "connect", lambda c, *to: c.username_pw_set(user) or connect(c, *to))
+            return make_collector(broker.port, *topics)
+
+    def set_acl(text):
+        reloads = broker.log.count("Reloading config")
+        acl.write_text(text)
+        os.kill(broker.pid, signal.SIGHUP)
+        broker.wait_for_log("Reloading config", reloads + 1)
+
+    def start(text, protocol="5", table=TABLE):
+        acl.write_text(text)
+        broker.start()
+        settings = f'username = "milkwatch"\nprotocol = "{protocol}"'
+        return SimpleNamespace(
+            host=Host(log_in("scada", "spBv1.0/dairy/+/test/#")),
+            instrument=Host(log_in("line1")),
+            daemon=make_daemon(broker.url, model_file, mqtt=settings, instrument=table).start(),
+            set_acl=set_acl,
+        )
+
+    acl = tmp_path / "acl"
+    broker = make_broker(f"allow_anonymous true\nacl_file {acl}")
+    return start
+
+
+def test_the_shipped_acl_serves_the_node_and_its_host(plant):
+    site = plant(SHIPPED_ACL, table=f'{TABLE}primary_host = "scada"')
+    site.host.send({"online": True, "timestamp": 1}, STATE, retain=True)
+    site.daemon.wait_for_metric("milkwatch_sparkplug_online", 1)
+    site.instrument.measure("a")
+    site.host.data(id="a")
+    rebirth = Payload(metrics=[{"name": "Node Control/Rebirth", "boolean_value": True}])
+    site.host.send(rebirth.SerializeToString(), NCMD)
+    site.host.wait("DBIRTH", 2)
+    site.daemon.stop()
+    site.host.wait("NDEATH")
+    site.host.check_rules()
+
+
+@pytest.mark.parametrize(("protocol", "restart"), [("5", False), ("3.1.1", True)])
+def test_a_denied_node_is_offline_and_replays_once_the_acl_is_mended(protocol, restart, plant):
+    site = plant(NODE_DENIED, protocol)
+    site.instrument.measure("denied")
+    site.daemon.wait_for_metric("milkwatch_readings_total", 1)
+    site.daemon.wait_for_log("read and write 'spBv1.0/dairy/+/test/#'")
+    assert site.daemon.metric("milkwatch_sparkplug_online") == 0
+    assert "Sparkplug: online" not in site.daemon.log
+    if restart:
+        site.daemon.stop()
+    site.set_acl(SHIPPED_ACL)
+    if restart:
+        site.daemon.start()
+    wait_until(lambda: [m for m in site.host.said("DDATA") if m.value("id") == "denied"], "the replay")
+    site.daemon.wait_for_metric("milkwatch_sparkplug_online", 1)
+
+
+def test_data_that_is_denied_after_the_births_is_replayed_too(plant):
+    site = plant(SHIPPED_ACL)
+    site.daemon.wait_for_metric("milkwatch_sparkplug_online", 1)
+    site.set_acl(NODE_DENIED)
+    site.instrument.measure("denied")
+    site.daemon.wait_for_metric("milkwatch_sparkplug_online", 0)
+    site.set_acl(SHIPPED_ACL)
+    assert site.host.data(id="denied").historical
+
+
+def test_a_node_that_may_write_but_not_read_its_topics_keeps_publishing(plant):
+    site = plant(f"{NODE_DENIED}\nuser milkwatch\ntopic write spBv1.0/dairy/+/test/#\n")
+    site.daemon.wait_for_log("did not come back")
+    site.instrument.measure("a")
+    assert not site.host.data(id="a").historical
+    site.host.wait("NDATA")
+    assert len(site.host.said("NBIRTH")) == 1
+    site.host.check_rules()
+
+
 @pytest.fixture
 def store(tmp_path):
     with closing(Store(tmp_path / "state")) as store:
@@ -258,13 +396,65 @@ def test_a_class_is_text_and_a_target_that_the_product_lacks_is_bad(store, make_
     result = b"""{"quality": "good", "reasons": [], "values": {"fat": 0}, "intervals": {"fat": [-1, 1]},
         "classes": {"species": {"label": "goat", "probability": 0.9}}}"""
     metrics = Device(Line(instrument, store)).past(Row(1, "line1", "u", None, 9, 9, None, None, result, b""))
-    said = Said("DDATA", "line1", Payload.FromString(wire.encode(metrics, 1, 1)))
+    said = decoded(metrics)
     assert [said.tag(f"values/{name}") for name in instrument.outputs] == [
         (0, GOOD),
         (None, BAD),
         ("goat", GOOD),
     ]
     assert said.tag("probability/species") == (0.9, GOOD)
+
+
+def decoded(metrics):
+    return Said("DDATA", "line1", Payload.FromString(wire.encode(metrics, 1, 1)))
+
+
+def test_a_doubtful_number_is_only_under_uncertain_whether_live_or_historical(store, make_instrument):
+    instrument = make_instrument()
+    instrument.outputs += ("species",)
+    line, now = Line(instrument, store), time.time()
+    result = {
+        "quality": "uncertain",
+        "reasons": ["time"],
+        "time": None,
+        "received": now,
+        "values": {"fat": 4},
+        "intervals": {"fat": [3, 5]},
+        "classes": {"species": {"label": "goat", "probability": 0.9}},
+    }
+    row = Row(1, "line1", "u", None, now, now, None, None, orjson.dumps(result), b"")
+    line.trend.append(row.result)
+    line.current = lambda: SimpleNamespace(
+        quality="uncertain", reasons=("time",), values=dict.fromkeys(instrument.outputs, 4.0)
+    )
+    for metrics in (Device(line).birth(), Device(line).reading(row), Device(line).past(row)):
+        given = {each.name: each.value for each in metrics if "/" in each.name and each.value is not None}
+        assert given == {"uncertain/fat": 4, "uncertain/species": "goat"}
+        assert decoded(metrics).tag("values/fat") == (None, BAD)
+
+
+def test_smoothed_values_are_sent_only_when_they_change(store, make_instrument, monkeypatch):
+    monkeypatch.setattr("milkwatch_edge.sparkplug.device.SMOOTHED_SECONDS", 0)
+    line, values = Line(make_instrument(), store), {"fat": 4.0, "protein": 3.0}
+    line.current = lambda: SimpleNamespace(quality="good", reasons=(), values=dict(values), age=object())
+    device = Device(line)
+    device.birth()
+    assert device.changes() == []
+    values["fat"] = 4.1
+    assert decoded(device.changes()).tag("smoothed/fat") == (4.1, GOOD)
+
+
+def test_any_targets_get_valid_and_distinct_names_and_valid_ones_stay(store, make_instrument):
+    valid = ["fat", "C18:1", "a_b", "Eiweiß", "脂肪", "fat (g/100g)", "fat_d5ff", "x"]
+    others = ["fat %", "fat &", "a.b", "a=b", "x/y", "/a", "a//b", "%", " a", "fat ", "m²", "a\n", "pH", "PH"]
+    instrument = make_instrument()
+    instrument.outputs = (*others, *valid)
+    metrics = Device(Line(instrument, store)).birth()
+    names = [each.name.removeprefix("values/") for each in metrics if each.name.startswith("values/")]
+    assert names[len(others) :] == valid
+    assert len({name.lower() for name in names}) == len(instrument.outputs)
+    for name in names[: len(others)]:
+        assert re.fullmatch(r"[A-Za-z0-9_]+", name)
 
 
 def make_node(store, port):
@@ -338,3 +528,21 @@ def test_a_reading_is_replayed_until_the_host_has_outlived_its_delivery(store, m
     clock.monotonic = lambda: bookmark.HOST_DOUBT_SECONDS
     mark.confirm(5)
     assert backlog() == [5]
+
+
+def test_a_slow_or_reordered_echo_counts_but_none_after_a_missing_one(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(echoes, "time", clock)
+    sent = echoes.Echoes()
+    for topic in "abcde":
+        sent.expect(topic, topic.encode())
+    for now, topic, returned in [(4, "a", 1), (8, "c", 1), (9, "b", 3), (13, "e", 3)]:
+        clock.monotonic = lambda now=now: now
+        sent.receive(topic.encode())
+        sent.expire()
+        assert (sent.returned, sent.missing) == (returned, None)
+    clock.monotonic = lambda: 15
+    sent.expire()
+    sent.expect("f", b"f")
+    sent.receive(b"f")
+    assert (sent.returned, sent.missing) == (3, "d")

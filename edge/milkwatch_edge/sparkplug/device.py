@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import orjson
@@ -11,6 +11,7 @@ from milkwatch_edge.current import Current
 from milkwatch_edge.history import Row
 from milkwatch_edge.line import Line
 from milkwatch_edge.plant import Instrument
+from milkwatch_edge.sparkplug.names import tag_names
 from milkwatch_edge.sparkplug.wire import Metric, Type, milliseconds
 from milkwatch_edge.times import parse_time
 from milkwatch_edge.verdict import Quality
@@ -23,9 +24,19 @@ Result = dict[str, Any]  # the result message
 
 
 class Output(NamedTuple):
+    """A target or class column. `tag` is its name within the metrics' names."""
+
     name: str
+    tag: str
     type: Type
     unit: str | None
+
+
+class Smoothed(NamedTuple):
+    """What is published of `current`. It has no values unless it is good."""
+
+    quality: Quality
+    values: Mapping[str, float | str | None]
 
 
 def outputs(instrument: Instrument) -> tuple[Output, ...]:
@@ -33,8 +44,9 @@ def outputs(instrument: Instrument) -> tuple[Output, ...]:
     units: dict[str, str | None] = {}
     for product in instrument.products.values():
         units |= {name: unit or units.get(name) for name, unit in product.units.items()}
+    tags = tag_names(instrument.outputs)
     return tuple(
-        Output(name, Type.DOUBLE if name in units else Type.STRING, units.get(name))
+        Output(name, tags[name], Type.DOUBLE if name in units else Type.STRING, units.get(name))
         for name in instrument.outputs
     )
 
@@ -48,21 +60,21 @@ class Device:
         self._received = self._measured = 0.0
         self._shown: Result = {}
         self._stamp = 0
-        self._smoothed: Current | None = None
+        self._smoothed: Smoothed | None = None
         self._smoothed_at = -math.inf
         if line.trend:
             self._note(orjson.loads(line.trend[-1]))
 
     def birth(self) -> list[Metric]:
         units = {
-            f"{folder}/{each.name}": each.unit
+            f"{folder}/{each.tag}": each.unit
             for each in self.outputs
-            for folder in ("values", "low", "high", "smoothed")
+            for folder in ("values", "uncertain", "low", "high", "smoothed")
         }
         return [metric._replace(unit=units.get(metric.name)) for metric in self.changes()]
 
     def past(self, row: Row) -> list[Metric]:
-        metrics = self._metrics(orjson.loads(row.result), milliseconds(row.time))
+        metrics = self._metrics(orjson.loads(row.result), milliseconds(min(row.time, row.received)))
         return [metric._replace(historical=True) for metric in metrics]
 
     def reading(self, row: Row) -> list[Metric]:
@@ -82,9 +94,10 @@ class Device:
             stamp = milliseconds(self._measured) if present is self._latest and self._shown else now
             metrics += self._show(present, max(self._stamp + 1, stamp))
         shown, due = self._smoothed, time.monotonic() - self._smoothed_at >= SMOOTHED_SECONDS
-        if current != shown and (due or not shown or current.quality != shown.quality):
-            self._smoothed, self._smoothed_at = current, time.monotonic()
-            metrics += self._smoothed_metrics(current, max(now, self._stamp))
+        smoothed = Smoothed(current.quality, current.values if current.quality == "good" else {})
+        if smoothed != shown and (due or not shown or smoothed.quality != shown.quality):
+            self._smoothed, self._smoothed_at = smoothed, time.monotonic()
+            metrics += self._smoothed_metrics(smoothed, max(now, self._stamp))
         return metrics
 
     def _note(self, result: Result) -> None:
@@ -98,7 +111,7 @@ class Device:
         """The latest reading while it stands, and from then on a bad result that says why it does not."""
         line = self._line
         if latest := self._latest:
-            expired = time.time() - self._received > line.silent_seconds
+            expired = line.silent or time.time() - self._received > line.silent_seconds
             stopped = latest["quality"] != "bad" and line.state.mode != "production"
             if not (expired or stopped or (latest["quality"] == "good" and current.quality == "bad")):
                 return latest
@@ -110,33 +123,45 @@ class Device:
         return list(self._metrics(result, stamp))
 
     def _metrics(self, result: Result, stamp: int) -> Iterator[Metric]:
+        """A host may ignore `Quality`, so an uncertain value has a name of its own, and the others are null."""
         quality = result["quality"]
-        for name, kind, _ in self.outputs:
+        good = result if quality == "good" else {}
+        uncertain = result if quality == "uncertain" else {}
+        for name, tag, kind, _ in self.outputs:
+            yield _judged(f"values/{tag}", kind, _value(good, name, kind), stamp)
+            yield _judged(f"uncertain/{tag}", kind, _value(uncertain, name, kind), stamp, "uncertain")
             if kind is Type.DOUBLE:
-                low, high = result.get("intervals", {}).get(name, (None, None))
-                yield _judged(f"values/{name}", kind, result.get("values", {}).get(name), stamp, quality)
-                yield _judged(f"low/{name}", kind, low, stamp, quality)
-                yield _judged(f"high/{name}", kind, high, stamp, quality)
+                low, high = good.get("intervals", {}).get(name, (None, None))
+                yield _judged(f"low/{tag}", kind, low, stamp)
+                yield _judged(f"high/{tag}", kind, high, stamp)
             else:
-                found = result.get("classes", {}).get(name, {})
-                yield _judged(f"values/{name}", kind, found.get("label"), stamp, quality)
-                yield _judged(f"probability/{name}", Type.DOUBLE, found.get("probability"), stamp, quality)
+                probability = good.get("classes", {}).get(name, {}).get("probability")
+                yield _judged(f"probability/{tag}", Type.DOUBLE, probability, stamp)
         for name in ("t2", "q"):  # these are sound even when they flag the reading
             ratio = None if result.get(name) is None else result[name] / result[f"{name}_limit"]
-            yield _judged(f"{name}_ratio", Type.DOUBLE, ratio, stamp, "good")
+            yield _judged(f"{name}_ratio", Type.DOUBLE, ratio, stamp)
         yield Metric("quality", Type.STRING, quality, stamp)
         yield Metric("reasons", Type.STRING, ";".join(result["reasons"]), stamp)
         for name in LABELS:
             yield Metric(name, Type.STRING, result.get(name), stamp)
 
-    def _smoothed_metrics(self, current: Current, stamp: int) -> Iterator[Metric]:
-        for name, kind, _ in self.outputs:
-            value = current.values[name]
+    def _smoothed_metrics(self, smoothed: Smoothed, stamp: int) -> Iterator[Metric]:
+        for name, tag, kind, _ in self.outputs:
+            value = smoothed.values.get(name)
             # `current` gives the class label for a target that the running product's model lacks.
             fitting = value if isinstance(value, str) == (kind is Type.STRING) else None
-            yield _judged(f"smoothed/{name}", kind, fitting, stamp, current.quality)
-        yield Metric("smoothed_quality", Type.STRING, current.quality, stamp)
+            yield _judged(f"smoothed/{tag}", kind, fitting, stamp)
+        yield Metric("smoothed_quality", Type.STRING, smoothed.quality, stamp)
 
 
-def _judged(name: str, kind: Type, value: float | str | None, stamp: int, quality: Quality) -> Metric:
+def _value(result: Result, name: str, kind: Type) -> Any:
+    """A target's number or a class column's label, if the result has one."""
+    if kind is Type.DOUBLE:
+        return result.get("values", {}).get(name)
+    return result.get("classes", {}).get(name, {}).get("label")
+
+
+def _judged(
+    name: str, kind: Type, value: float | str | None, stamp: int, quality: Quality = "good"
+) -> Metric:
     return Metric(name, kind, value, stamp, "bad" if value is None else quality)

@@ -43,8 +43,12 @@ class Node:
         self._publisher: Publisher | None = None
         self._retry_at, self._pause = 0.0, RETRY_SECONDS
         store.history.owed_after = delivered(store)  # however long the host takes to appear
-        online = Gauge("milkwatch_sparkplug_online", "1 from the births until the death.", registry=registry)
-        online.set_function(lambda: self._publisher is not None)
+        online = Gauge(
+            "milkwatch_sparkplug_online",
+            "1 while the node is born and its messages come back.",
+            registry=registry,
+        )
+        online.set_function(lambda: bool((session := self._session) and session.online))
 
     def turn(self) -> None:
         if not (session := self._session or self._connect()):
@@ -75,7 +79,6 @@ class Node:
         if not self._publisher and session.birth_due and not self._daemon.store_failing:
             bookmark = Bookmark(self._store, has_host=bool(self._next.primary_host))
             self._publisher = Publisher(session, self._daemon, bookmark)
-            log.info("Sparkplug: online as %s/%s", self._next.group, self._next.node)
         if self._publisher:
             self._publisher.turn()
 

@@ -1,17 +1,26 @@
-"""What the node says in one session: births, then readings, the backlog and changes."""
+"""What the node says in one session: births, then readings, the backlog, changes and deaths."""
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from milkwatch_edge.daemon import Daemon
 from milkwatch_edge.history import Row
 from milkwatch_edge.link import FAREWELL_SECONDS
 from milkwatch_edge.sparkplug.bookmark import Bookmark
 from milkwatch_edge.sparkplug.device import Device, outputs
+from milkwatch_edge.sparkplug.names import tag_names
 from milkwatch_edge.sparkplug.session import Session
 from milkwatch_edge.sparkplug.wire import Metric
 
-ASK_SECONDS = 5.0
+CHECKPOINT_SECONDS = 5.0
+
+
+class Checkpoint(NamedTuple):
+    """Once the session's first `messages` have come back, the broker has every reading up to `reading`."""
+
+    messages: int
+    reading: int
 
 
 class Publisher:
@@ -19,63 +28,79 @@ class Publisher:
 
     def __init__(self, session: Session, daemon: Daemon, bookmark: Bookmark) -> None:
         self._session, self._daemon, self._bookmark = session, daemon, bookmark
-        self._devices: dict[str, Device] = {}
         self._lines = daemon.lines
-        self._asked: int | None = None
-        self._asked_at = time.monotonic()
+        self._devices: dict[str, Device] = {}  # by instrument; one that has died is absent
+        self._device_ids: dict[str, str] = {}
+        self._checkpoint: Checkpoint | None = None
+        self._checkpoint_at = time.monotonic()
 
     def turn(self) -> None:
         if self._session.birth_due | self._is_reshaped():
             self._births()
         self._confirm()
-        if self._session.connection.congested:
+        if self._session.congested:
             return
-        self._send_rows(self._bookmark.old_rows(), Device.past)
-        self._send_rows(self._bookmark.new_rows(), Device.reading)
-        for name, device in self._devices.items():
+        sending = self._send_rows(self._bookmark.old_rows(), Device.past)
+        sending |= self._send_rows(self._bookmark.new_rows(), Device.reading)
+        for name, device in list(self._devices.items()):
+            silent = self._lines[name].silent  # read first, so that the nulls go out before the death
             if changes := device.changes():
-                self._session.send("DDATA", name, changes)
-        due = time.monotonic() - self._asked_at > ASK_SECONDS
-        if due and self._bookmark.in_doubt and not self._session.asking:
-            self._ask()
+                self._session.send("DDATA", self._device_ids[name], changes)
+            if silent and name not in sending:
+                self._device_death(name)
 
     def finish(self) -> None:
         """Learn what the broker has, if it answers quickly, so that the next run need not repeat it."""
         session, deadline = self._session, time.monotonic() + FAREWELL_SECONDS
-        for last in (False, True):
-            while session.asking and not session.ended and time.monotonic() < deadline:
-                session.connection.flush()
-                session.receive(0.05)
-            self._confirm()
-            if not (last or session.asking or session.ended):
-                self._ask()
-
-    def _ask(self) -> None:
-        self._asked, self._asked_at = self._bookmark.sent, time.monotonic()
-        self._session.ask()
+        while session.echoes.waiting and not session.ended and time.monotonic() < deadline:
+            session.connection.flush()
+            session.receive(0.05)
+        if session.echoes.returned == session.echoes.sent:
+            self._bookmark.confirm(self._bookmark.sent)
 
     def _confirm(self) -> None:
-        if self._asked is not None and not self._session.asking:
-            self._bookmark.confirm(self._asked)
-            self._asked = None
+        echoes, now = self._session.echoes, time.monotonic()
+        if self._checkpoint and echoes.returned >= self._checkpoint.messages:
+            self._bookmark.confirm(self._checkpoint.reading)
+            self._checkpoint = None
+        due = now - self._checkpoint_at > CHECKPOINT_SECONDS
+        if due and self._bookmark.in_doubt and not self._checkpoint:
+            self._checkpoint = Checkpoint(echoes.sent, self._bookmark.sent)
+            self._checkpoint_at = now
 
     def _is_reshaped(self) -> bool:
-        """Whether a reload has changed the devices or their metrics."""
+        """Whether a reload has changed the devices or their metrics. A dead one declares its own at its birth."""
         before, self._lines = self._lines, self._daemon.lines
         if before is self._lines:
             return False
-        declared = {name: device.outputs for name, device in self._devices.items()}
-        return declared != {name: outputs(line.instrument) for name, line in self._lines.items()}
+        return self._device_ids.keys() != self._lines.keys() or any(
+            device.outputs != outputs(self._lines[name].instrument) for name, device in self._devices.items()
+        )
 
     def _births(self) -> None:
-        for name in self._devices.keys() - self._lines.keys():
-            self._session.send("DDEATH", name, ())
+        device_ids = tag_names(self._lines)
+        for name in list(self._devices):
+            if device_ids.get(name) != self._device_ids[name]:
+                self._device_death(name)
+        self._device_ids = device_ids
         self._session.birth()
-        self._devices = {name: Device(line) for name, line in self._lines.items()}
-        for name, device in self._devices.items():
-            self._session.send("DBIRTH", name, device.birth())
+        for name in self._lines:
+            self._device_birth(name)
 
-    def _send_rows(self, rows: list[Row], metrics: Callable[[Device, Row], list[Metric]]) -> None:
+    def _device_birth(self, name: str) -> None:
+        self._devices[name] = Device(self._lines[name])
+        self._session.send("DBIRTH", self._device_ids[name], self._devices[name].birth())
+
+    def _device_death(self, name: str) -> None:
+        del self._devices[name]
+        self._session.send("DDEATH", self._device_ids[name], ())
+
+    def _send_rows(self, rows: list[Row], metrics: Callable[[Device, Row], list[Metric]]) -> set[str]:
+        """Publish each row, after a birth if its device is dead. Gives the instruments that had any."""
+        rows = [row for row in rows if row.instrument in self._lines]
         for row in rows:
-            if device := self._devices.get(row.instrument):
-                self._session.send("DDATA", row.instrument, metrics(device, row))
+            name = row.instrument
+            if name not in self._devices:
+                self._device_birth(name)
+            self._session.send("DDATA", self._device_ids[name], metrics(self._devices[name], row))
+        return {row.instrument for row in rows}
