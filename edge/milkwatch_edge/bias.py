@@ -34,7 +34,7 @@ class Bias:
 
 
 def estimate(times: Sequence[float], errors: Sequence[float], rmse: float) -> Bias:
-    """From errors (predicted minus lab) in the order of their readings' times, and the model's held-out RMSE."""
+    """From errors (predicted minus lab) in their readings' order, and the model's held-out RMSE."""
     sep = _scatter(errors, rmse)
     days = [min(max((b - a) / DAY, LEAST_DAYS), MOST_DAYS) for a, b in pairwise([*times[:1], *times])]
     runs = [_filtered(days, [error / sep for error in errors], drift) for drift in DRIFTS]

@@ -24,6 +24,7 @@ from pydantic import (
 from milkwatch_edge.errors import InputError
 
 MQTT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+LATE_SECONDS = 60.0
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 COMPLAINTS = {
     "extra_forbidden": "unknown key; check its spelling and the table it is in",
@@ -212,7 +213,7 @@ class InstrumentConfig(ProductConfig):
     name: Level
     products: dict[Level, ProductConfig] = {}
     alarms: Persistence = Persistence()
-    silent_seconds: Positive = 60
+    silent_seconds: Positive | None = None
     smoothing_seconds: float = Field(default=30, ge=0)
     settle_seconds: float = Field(default=30, ge=0)
     max_cleaning_seconds: Positive = 3 * 3600
@@ -233,7 +234,7 @@ class InstrumentConfig(ProductConfig):
     @property
     def late_seconds(self) -> float:
         """How old a reading's own time may be for it to count as the present."""
-        return self.silent_seconds
+        return self.silent_seconds or LATE_SECONDS
 
     def by_product(self) -> dict[str | None, ProductConfig]:
         """A product takes each key that it does not set from its instrument."""

@@ -11,14 +11,14 @@ from typing import get_args
 from milkwatch_edge import lab
 from milkwatch_edge.batch import Assessed
 from milkwatch_edge.connection import Message
-from milkwatch_edge.current import Current, Smoothed, current, smoothed
+from milkwatch_edge.current import Current, Pace, Smoothed, current, is_late, smoothed
 from milkwatch_edge.feedback import Feedback
 from milkwatch_edge.history import Row
 from milkwatch_edge.ledger import Ledger, Place
 from milkwatch_edge.notices import Switch, parse_notice
 from milkwatch_edge.plant import Instrument, Product
 from milkwatch_edge.result import Result, compact
-from milkwatch_edge.state import ClockStepped, Gap, Reloaded, Spectrum, State, Switched, step
+from milkwatch_edge.state import STATE_FIELDS, ClockStepped, Gap, Reloaded, Spectrum, State, Switched, step
 from milkwatch_edge.store import Store
 from milkwatch_edge.verdict import Quality, Verdict
 
@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 TREND = 300  # results kept in memory, for the status page
 CLOCK_STEP_SECONDS = 1.0
-OUTLYING, UNFAIR = {"t2", "q"}, {"settling", "state"}  # reasons for which a lab result tests no model
+OUTLYING, UNFAIR = (
+    {"t2", "q"},
+    {"settling", "state", "frozen"},
+)  # reasons for which a lab result tests no model
 
 
 class Line:
@@ -35,7 +38,8 @@ class Line:
     def __init__(self, instrument: Instrument, store: Store) -> None:
         self._store, self.name = store, instrument.name
         stored = store.recall(f"state/{self.name}") or {}
-        self.state = State(**stored | {"alarms": tuple(stored.get("alarms", ()))})
+        tuples = {name: tuple(value) for name, value in stored.items() if isinstance(value, list)}
+        self.state = State(**stored | tuples)
         self.state = self.state._replace(since=min(self.state.since, time.time()))
         self.average, self.heard_at = Smoothed(), time.monotonic()
         self._clock = time.time() - self.heard_at  # the wall clock of `state`, less the monotonic one
@@ -45,14 +49,16 @@ class Line:
         self.ratios: tuple[float, float] | None = None  # the latest T² and Q over their limits
         self.readings = Counter(dict.fromkeys(get_args(Quality), 0))
         self.references = Counter(dict.fromkeys(get_args(lab.Outcome), 0))
-        self.missed = self.unqueued = self.unreadable_states = 0
+        self.missed = self.unqueued = self.unreadable_states = self.unknown_lab_names = 0
+        self._pace = Pace()
+        self._logged_alarms: set[str] = set()
         self._ledger = Ledger(self.name, store)
         self._queued_on: str | None = store.recall(f"queued/{self.name}")
         if store.identity.restored and (self._queued_on or self.state.product or self.state.since):
             log.warning(
                 "%s: the store is restored, so readings are uncertain until a state message", self.name
             )
-            self.state = self.state._replace(unsure=True)
+            self.state = self.state._replace(in_doubt=STATE_FIELDS)
         if store.identity.restored is not False:
             self.expect_states_on(None)
         self.take(instrument)
@@ -80,7 +86,7 @@ class Line:
     @property
     def silent_seconds(self) -> float:
         """How long the instrument may send nothing before it counts as silent."""
-        return self.instrument.config.silent_seconds
+        return self.instrument.config.silent_seconds or self._pace.silent_seconds
 
     @property
     def silent(self) -> bool:
@@ -88,23 +94,36 @@ class Line:
         return self.state.mode == "production" and time.monotonic() - self.heard_at > self.silent_seconds
 
     def current(self) -> Current:
-        instrument = self.instrument
-        return current(self.average, self.state.mode, instrument.config, instrument.outputs, time.monotonic())
+        return current(
+            self.average,
+            self.state,
+            self.instrument,
+            alarms=self.alarms(),
+            now=time.monotonic(),
+            silent_seconds=self.silent_seconds,
+        )
 
     def alarms(self) -> list[str]:
         """Those raised by readings, by the lab, and by time passing."""
         state, config = self.state, self.instrument.config
         if state.mode != "production":
             most = config.max_cleaning_seconds if state.mode == "cleaning" else config.max_idle_seconds
-            return [f"long_{state.mode}"] * (self._clock + time.monotonic() - state.since > most)
-        feedback = self.feedback.get((p.name, p.model.id)) if (p := self.product) else None
-        standings = feedback.standings if feedback else {}
-        biased = [f"bias:{name}" for name, standing in standings.items() if standing.is_large]
-        return [
-            *state.alarms,
-            *biased,
-            *["silent"] * self.silent,
-        ]
+            return [f"long_{state.mode}"] if self._clock + time.monotonic() - state.since > most else []
+        alarms = list(state.alarms)
+        if (product := self.product) and (feedback := self.feedback.get((product.name, product.model.id))):
+            alarms += feedback.doubts
+        if self.silent:
+            alarms.append("silent")
+        return alarms
+
+    def log_alarms(self) -> None:
+        """Each that has been raised or cleared since the last call."""
+        raised = set(self.alarms())
+        for alarm in sorted(self._logged_alarms - raised):
+            log.info("%s: the alarm %s is off", self.name, alarm)
+        for alarm in sorted(raised - self._logged_alarms):
+            log.warning("%s: the alarm %s is on", self.name, alarm)
+        self._logged_alarms = raised
 
     def spectrum(self, message: Message, waited: bool, assessed: Assessed) -> None:
         self._follow_clock(message)
@@ -114,8 +133,8 @@ class Line:
             self.instrument, store.new_uid(), message.received, waited, reading, assessed.verdict, feedback
         )
         state, outputs = step(self.state, event)
-        self._become(state)
         self.heard_at = message.arrived
+        self._become(state)
         if not message.qos:
             if not self.unqueued:
                 log.warning(
@@ -128,7 +147,11 @@ class Line:
                 self.missed += output.missed
             else:
                 self._keep(output, assessed)
-                self.average = smoothed(self.average, output, waited, message.arrived)
+                self._show(output, is_late(output, waited), message.arrived)
+        if waited or state.mode != "production":
+            self._pace.pause()
+        else:
+            self._pace.add(message.arrived)
 
     def switch(self, message: Message) -> None:
         """A retained copy counts unless the PLC is known to publish at QoS 1: it can then only be the same or stale.
@@ -150,15 +173,23 @@ class Line:
             log.info("%s: %s, product %r", self.name, state.mode, state.product)
             self.average, self.heard_at = Smoothed(), message.arrived
             self.last_good = self.ratios = None
+        if state.mode != self.state.mode:
+            self._pace.pause()
         self._become(state)
 
     def reference(self, message: Message) -> None:
-        history, instrument = self._store.history, self.instrument
-        match = lab.match(message.payload, instrument.config, instrument.outputs, history, message.received)
+        history = self._store.history
+        match = lab.match(message.payload, self.instrument, history, message.received)
         self.references[match.outcome] += 1
         if match.detail:
             history.audit(self.name, f"lab result {match.outcome}", match.detail, "lab_notes")
             log.info("%s: a lab result is %s: %r", self.name, match.outcome, match.detail)
+        if match.unknown:
+            names = ", ".join(map(repr, match.unknown))[:300]
+            detail = f"{names} is not among the targets, {', '.join(self.instrument.targets)}"
+            history.audit(self.name, "lab name unknown", detail, "lab_notes")
+            log.warning("%s: the lab's %s; it is kept for export only", self.name, detail)
+            self.unknown_lab_names += len(match.unknown)
         if row := match.row:
             history.add(row)
             self._ledger.enter(row)
@@ -170,19 +201,17 @@ class Line:
             self._become(step(self.state, ClockStepped(leap))[0])
 
     def _become(self, state: State) -> None:
-        if state.alarms != self.state.alarms:
-            for alarm in set(state.alarms) ^ set(self.state.alarms):
-                log.warning(
-                    "%s: the alarm %s is %s", self.name, alarm, "on" if alarm in state.alarms else "off"
-                )
-        self.state = state
+        before, self.state = self.state, state
         self._store.remember(f"state/{self.name}", state)
+        if state.alarms != before.alarms:
+            self.log_alarms()
 
     def _keep(self, result: Result, assessed: Assessed) -> None:
         reading, verdict = result.reading, result.verdict
         history, encoded = self._store.history, result.encode()
         self._store.post(self.instrument.topics.result, encoded)
-        product, fair = reading.product, UNFAIR.isdisjoint(verdict.reasons) and "frozen" not in result.alarms
+        product = reading.product
+        fair = UNFAIR.isdisjoint(verdict.reasons)
         row = Row(
             history.last + 1,
             self.name,
@@ -199,12 +228,21 @@ class Line:
         history.add(row, None if verdict.quality == "bad" or isinstance(spectrum, Verdict) else spectrum)
         self.trend.append(encoded)
         self.last_received = result.received
+        self.readings[verdict.quality] += 1
+
+    def _show(self, result: Result, late: bool, arrived: float) -> None:
+        """Update what stands for the present, which a backlog never does."""
+        self.average = smoothed(
+            self.average, result, late=late, now=arrived, silent_seconds=self.silent_seconds
+        )
+        verdict, product = result.verdict, result.reading.product
+        if late:
+            return
         if verdict.quality == "good":
             self.last_good = verdict
         if product and verdict.t2 is not None and verdict.q is not None:
             limits = product.model.card.limits
             self.ratios = verdict.t2 / limits.t2, verdict.q / limits.q
-        self.readings[verdict.quality] += 1
 
 
 def _scores(assessed: Assessed) -> dict[str, object]:

@@ -16,6 +16,7 @@ STANDING = ("product", "model", "role", "target")
 SERIES = {
     "readings_total": ("Spectra assessed.", ("quality",)),
     "references_total": ("Lab results, by what became of them.", ("outcome",)),
+    "unknown_lab_names_total": ("Lab values whose name is that of no target.", ()),
     "missed_readings_total": ("Readings missing between one seq and the next.", ()),
     "qos0_readings_total": ("Spectra that came at QoS 0.", ()),
     "unreadable_states_total": ("State messages that could not be read.", ()),
@@ -55,6 +56,7 @@ class LineMetrics(Collector):
 def _readings(line: Line) -> Iterator[Sample]:
     yield from (("readings_total", (quality,), count) for quality, count in line.readings.items())
     yield from (("references_total", (outcome,), count) for outcome, count in line.references.items())
+    yield "unknown_lab_names_total", (), line.unknown_lab_names
     yield "missed_readings_total", (), line.missed
     yield "qos0_readings_total", (), line.unqueued
     yield "unreadable_states_total", (), line.unreadable_states
@@ -70,7 +72,8 @@ def _condition(line: Line) -> Iterator[Sample]:
     yield from (("mode", (mode,), mode == line.state.mode) for mode in get_args(Mode))
     yield from (("model_info", (product.name or "", product.model.id), 1) for product in products)
     specified = {f"specification:{name}" for product in products for name in product.specification}
-    for alarm in (*ALARMS, *specified, *{f"bias:{name}" for product in products for name in product.units}):
+    from_lab = [f"{kind}:{name}" for kind in ("bias", "scatter") for name in line.instrument.targets]
+    for alarm in (*ALARMS, *specified, *from_lab):
         yield "alarm", alarm.partition(":")[::2], alarm in raised
 
 

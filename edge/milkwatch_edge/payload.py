@@ -12,11 +12,12 @@ import simdjson
 
 from milkwatch_edge.axis import AxisError, Floats
 from milkwatch_edge.plant import Instrument, Product
-from milkwatch_edge.times import parse_time
+from milkwatch_edge.times import parse_stamp
 from milkwatch_edge.verdict import Verdict, bad
 
 OBJECTS = (dict, simdjson.Object)
 LARGEST_PAYLOAD = 4 << 20
+PADDING = b"\0 \t\r\n"  # some embedded clients send a C string with its terminator, or a whole buffer
 LONGEST_ID = 256  # an id is echoed, and a result that the broker finds too large can never be delivered
 
 
@@ -33,6 +34,7 @@ class Reading(NamedTuple):
     doubts: tuple[tuple[str, str], ...] = ()
     product_name: str | None = None
     product: Product | None = None
+    names_product: bool = False  # whether the product is the spectrum's own, and not the line's
 
     @property
     def checksum(self) -> int | None:
@@ -66,13 +68,14 @@ def _float32(payload: bytes) -> Floats:
 
 
 def _from_json(instrument: Instrument, name: str | None, payload: bytes, now: float) -> Reading:
-    fields, document = instrument.config.fields, _parse(payload)
+    fields, document = instrument.config.fields, _parse(payload.rstrip(PADDING))
     if isinstance(document, list | simdjson.Array):
         document = {fields.values: document}
     try:
-        name = text_id(_field(document, fields.product)) or name
+        own = text_id(_field(document, fields.product))
+        name = own or name
     except ValueError:
-        name = None
+        name = own = None
     product = instrument.product(name)
     spectrum: Floats | Verdict
     try:
@@ -88,7 +91,7 @@ def _from_json(instrument: Instrument, name: str | None, payload: bytes, now: fl
         doubts.append(("id", str(error)))
     if (stamp := _field(document, fields.time)) is not None:
         try:
-            time = parse_time(stamp, instrument.config.timezone, now)
+            time = parse_stamp(stamp, instrument.config.timezone, now)
         except ValueError as error:
             doubts.append(("time", str(error)))
     seq = _field(document, fields.seq)
@@ -100,6 +103,7 @@ def _from_json(instrument: Instrument, name: str | None, payload: bytes, now: fl
         (*doubts,),
         name,
         product,
+        bool(own),
     )
 
 

@@ -56,7 +56,7 @@ class Product:
 
 class Instrument:
     """A spectrometer and its products. `outputs` names every target and class column that any of them has,
-    and `units` has the targets whose unit is known."""
+    `targets` the targets alone, and `units` has those whose unit is known."""
 
     def __init__(self, config: InstrumentConfig, load: Loader) -> None:
         self.name, self.config, self.topics = config.name, config, config.topics.of(config.name)
@@ -70,6 +70,7 @@ class Instrument:
         self.outputs = tuple(
             {each.name: 0 for card in cards for each in (*card.targets, card.classes) if each}
         )
+        self.targets = tuple({target.name: 0 for card in cards for target in card.targets})
         units = {
             (name, unit) for product in self.products.values() for name, unit in product.units.items() if unit
         }

@@ -37,20 +37,24 @@ class Watchdog:
 
 
 class _NoRepeats(logging.Filter):
-    """Lets each warning or error through once in five minutes: a lasting fault must not fill the journal."""
+    """Lets each warning or error through once in five minutes: a lasting fault must not fill the journal.
+
+    The end of a fault is logged as information, by the same logger. After that, the same warning is news again.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._seen: dict[str, float] = {}
+        self._seen: dict[str, dict[str, float]] = {}  # by logger: when each text was let through
 
     def filter(self, record: logging.LogRecord) -> bool:
+        before = self._seen.pop(record.name, {})
         if record.levelno < logging.WARNING:
             return True
         now, text = time.monotonic(), record.getMessage()
-        self._seen = {old: at for old, at in self._seen.items() if now - at < REPEAT_AFTER}
-        if text in self._seen:
+        seen = self._seen[record.name] = {old: at for old, at in before.items() if now - at < REPEAT_AFTER}
+        if text in seen:
             return False
-        self._seen[text] = now
+        seen[text] = now
         return True
 
 

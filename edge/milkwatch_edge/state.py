@@ -17,29 +17,25 @@ from milkwatch_edge.verdict import Verdict
 
 LATE = ("late", "the spectrum has no time, and it waited at the broker")
 SETTLING = ("settling", "the line has only just been cleaned")
-UNSURE = ("state", "the line's latest state message was unreadable or may have been missed")
+FROZEN = ("frozen", "the instrument has sent exactly this spectrum before")
+STATE_FIELDS = ("mode", "product")
+RECENT_SPECTRA = 100  # different ones, among which a repeat is noticed
 
 
 class State(NamedTuple):
-    """Stored as JSON by field name, so a new field needs only a default.
-
-    `since` is when the mode began, or 0 if it never changed, and `cleaned` whether the line has yet to settle
-    after cleaning; `resumed` is then the instrument's time of its first reading.
-    `unsure` is whether mode and product are in doubt.
-    `recent` has, for each alarm, a bit for each of the last readings, and `alarms` are those that are raised.
-    """
+    """What an instrument remembers across restarts. It is stored as JSON by field name."""
 
     seq: int | None = None
     mode: Mode = "production"
-    product: str | None = None
-    since: float = 0.0
-    cleaned: bool = False
-    checksum: int | None = None
-    judged_as: str | None = None
-    recent: Mapping[str, int] = {}
-    alarms: tuple[str, ...] = ()
-    resumed: float | None = None
-    unsure: bool = False
+    product: str | None = None  # as the PLC gave it
+    in_doubt: tuple[str, ...] = ()  # those of `mode` and `product` that may have changed unseen
+    since: float = 0.0  # when the mode began, or 0 if it never changed
+    cleaned: bool = False  # whether the line has yet to settle after cleaning
+    resumed: float | None = None  # the instrument's time of its first reading after cleaning
+    judged_as: str | None = None  # the product of the latest reading
+    checksums: tuple[int, ...] = ()  # of the recent spectra, oldest first
+    recent: Mapping[str, int] = {}  # for each alarm, a bit for each of the last readings
+    alarms: tuple[str, ...] = ()  # those that are raised
 
 
 class Spectrum(NamedTuple):
@@ -91,17 +87,19 @@ def step(
     missed = 0 if reading.seq is None or state.seq is None else max(reading.seq - state.seq - 1, 0)
     if state.cleaned and state.mode == "production":
         state = _settling(state, event)
-    doubts = reading.doubts + (LATE,) * (event.waited and reading.time is None)
-    doubts += (SETTLING,) * state.cleaned + (UNSURE,) * state.unsure
-    verdict = _doubted(feedback.applied(event.verdict) if feedback else event.verdict, doubts)
+    checksum, checksums = reading.checksum, state.checksums
+    repeated = checksum in checksums
+    if checksum is not None and not repeated:
+        checksums = (*checksums[1 - RECENT_SPECTRA :], checksum)
+    verdict = feedback.applied(event.verdict) if feedback else event.verdict
+    verdict = _doubted(verdict, _doubts(state, event, repeated))
 
     if reading.product_name != state.judged_as and shows_product(verdict):
         state = _specified_by(None, state)._replace(judged_as=reading.product_name)
-    checksum = reading.checksum
-    signs = _signs(reading, verdict, missed, checksum == state.checksum) if state.mode == "production" else {}
+    signs = _signs(reading, verdict, missed, repeated) if state.mode == "production" else {}
     recent, alarms = _watched(state, signs, event.instrument.config.alarms)
     seq = state.seq if reading.seq is None else reading.seq
-    state = state._replace(seq=seq, checksum=checksum, recent=recent, alarms=alarms)
+    state = state._replace(seq=seq, checksums=checksums, recent=recent, alarms=alarms)
     raw = event.verdict.values if feedback and (feedback.adjust or feedback.limits) else None
     result = Result(event.instrument, event.uid, event.received, reading, verdict, raw, alarms)
     return state, [Gap(missed), result] if missed else [result]
@@ -114,14 +112,43 @@ def shows_product(verdict: Verdict) -> bool:
 
 def _switched(state: State, event: Switched) -> State:
     if not (switch := event.switch):
-        return state._replace(unsure=True)
-    mode = switch.mode or state.mode
-    product = switch.product if "product" in switch.model_fields_set else state.product
-    if mode != state.mode:
-        return State(state.seq, mode, product, event.received, state.cleaned or mode == "cleaning")
-    if product != state.product:
-        state = _specified_by(None, state)._replace(product=product, judged_as=product)
-    return state._replace(unsure=False)
+        return state._replace(in_doubt=STATE_FIELDS)
+    given = set()
+    if switch.mode:
+        given.add("mode")
+        if switch.mode != state.mode:
+            state = State(
+                seq=state.seq,
+                mode=switch.mode,
+                product=state.product,
+                in_doubt=state.in_doubt,
+                since=event.received,
+                cleaned=state.cleaned or switch.mode == "cleaning",
+                checksums=state.checksums,
+            )
+    if "product" in switch.model_fields_set:
+        given.add("product")
+        if switch.product != state.product:
+            state = _specified_by(None, state)._replace(product=switch.product, judged_as=switch.product)
+    return state._replace(in_doubt=tuple(field for field in state.in_doubt if field not in given))
+
+
+def _doubts(state: State, event: Spectrum, repeated: bool) -> list[tuple[str, str]]:
+    """Each reason, with its detail, to doubt a reading whatever the model makes of its spectrum."""
+    reading = event.reading
+    doubts = list(reading.doubts)
+    if event.waited and reading.time is None:
+        doubts.append(LATE)
+    if repeated:
+        doubts.append(FROZEN)
+    if state.cleaned:
+        doubts.append(SETTLING)
+    if state.in_doubt:
+        uses_product = event.instrument.config.products and not reading.names_product
+        if fields := [field for field in state.in_doubt if field == "mode" or uses_product]:
+            detail = f"the line's {' and '.join(fields)} may have changed unseen; publish the whole state"
+            doubts.append(("state", detail))
+    return doubts
 
 
 def _settling(state: State, event: Spectrum) -> State:
@@ -134,7 +161,7 @@ def _settling(state: State, event: Spectrum) -> State:
     return state._replace(resumed=resumed, cleaned=elapsed < event.instrument.config.settle_seconds)
 
 
-def _doubted(verdict: Verdict, doubts: tuple[tuple[str, str], ...]) -> Verdict:
+def _doubted(verdict: Verdict, doubts: list[tuple[str, str]]) -> Verdict:
     if not doubts or verdict.quality == "bad":
         return verdict
     reasons, details = zip(*doubts, strict=True)

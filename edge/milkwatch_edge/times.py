@@ -9,6 +9,8 @@ DAY = 86400.0
 HOUR = 3600.0
 MILLISECONDS_FROM = 1e11  # as seconds this is the year 5138; as milliseconds, 1973
 LATEST = 7.3e9  # the year 2201: anything later is in some other unit
+YEAR_2000 = 946_684_800.0  # a clock that was never set counts from 1970 or 1980
+AHEAD_SECONDS = 60.0  # how far an instrument's clock may lead the daemon's
 EPOCH_TEXT = re.compile(r"[0-9]{9,}(\.[0-9]*)?")
 UNREADABLE = "the time is neither an ISO 8601 date and time nor epoch seconds or milliseconds"
 
@@ -39,6 +41,16 @@ def parse_time(value: object, zone: tzinfo | None, now: float) -> float:
         raise ValueError(UNREADABLE)
     if not 0 <= seconds < LATEST:
         raise ValueError("the time is not between the years 1970 and 2200")
+    return seconds
+
+
+def parse_stamp(value: object, zone: tzinfo | None, now: float) -> float:
+    """The time of a reading that came at `now`. Raises ValueError too if it cannot have been made then."""
+    seconds = parse_time(value, zone, now)
+    if seconds > now + AHEAD_SECONDS:
+        raise ValueError(f"the time {format_time(seconds)} is in the future; check both clocks and the zone")
+    if seconds < YEAR_2000:
+        raise ValueError(f"the time {format_time(seconds)} is before 2000; set the instrument's clock")
     return seconds
 
 

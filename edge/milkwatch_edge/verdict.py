@@ -15,6 +15,10 @@ Band = tuple[float, float]
 UNKNOWN = "unknown"  # written in place of a class
 BANDS_NAMED = 3
 LARGEST = 1e30  # no instrument sends this, and its powers would overflow inside a model
+# A reading is implausible, and has no value, where a target is beyond its calibrated range by this many times the
+# target's own size, or where T² or Q is this many times its limit: a thousand times as far out as the limit is.
+IMPLAUSIBLE_SIZES = 2.0
+IMPLAUSIBLE_RATIO = 1e6
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,28 +71,53 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
     finite = np.all(np.isfinite(np.column_stack(list(outputs.values()))), axis=1).tolist()
     none = np.empty((len(outputs["t2"]), 0))
     columns = (outputs.get(name, none).tolist() for name in ("t2", "q", "values", "low", "high"))
-    limits, ranges = card.limits, [(target.name, target.minimum, target.maximum) for target in card.targets]
+    limits = card.limits
+    ranges = [(target.name, target.minimum, target.maximum) for target in card.targets]
     verdicts = []
     for row, (t2, q, numbers, lows, highs) in enumerate(zip(*columns, strict=True)):
         if not finite[row]:
             verdicts.append(bad("non_finite", "the model gives no finite answer for this spectrum"))
             continue
-        reasons = ["t2"] * (t2 > limits.t2) + ["q"] * (q > limits.q)
+        reasons = []
+        if t2 > limits.t2:
+            reasons.append("t2")
+        if q > limits.q:
+            reasons.append("q")
         bands: tuple[Band, ...] = ()
         if reasons:
             worst = "q_bands" if q / limits.q >= t2 / limits.t2 else "t2_bands"
             bands = _leading_bands(limits.bands, outputs[worst][row])
         values, intervals = {}, {}
         for (name, least, most), value, low, high in zip(ranges, numbers, lows, highs, strict=True):
-            values[name], intervals[name], margin = value, (low, high), (high - low) / 2
+            values[name] = value
+            intervals[name] = low, high
+            margin = (high - low) / 2
             if not least - margin <= value <= most + margin:
                 reasons.append(f"range:{name}")
+        if reasons and (cause := _implausibility(card, values, t2, q)):
+            advice = "check that the instrument sends the signal that the model was trained on"
+            verdicts.append(bad("implausible", f"{cause}; {advice}"))
+            continue
         found = _classified(card.classes, outputs, row) if card.classes else None
         if found and found.label is None:
             reasons.append("unknown_class")
         quality: Quality = "uncertain" if reasons else "good"
-        verdicts.append(Verdict(quality, tuple(reasons), values, intervals, t2, q, bands, None, found))
+        verdicts.append(
+            Verdict(quality, tuple(reasons), values, intervals, t2=t2, q=q, bands=bands, classification=found)
+        )
     return verdicts
+
+
+def _implausibility(card: Card, values: Mapping[str, float], t2: float, q: float) -> str | None:
+    """What is so far beyond its limit that the reading says nothing, if anything is."""
+    for target in card.targets:
+        least, most = target.minimum, target.maximum
+        margin = IMPLAUSIBLE_SIZES * max(most - least, abs(least), abs(most))
+        if not least - margin <= values[target.name] <= most + margin:
+            return f"{target.name} would be far beyond its calibrated {least:.4g} to {most:.4g}"
+    if t2 > IMPLAUSIBLE_RATIO * card.limits.t2 or q > IMPLAUSIBLE_RATIO * card.limits.q:
+        return "the spectrum is nothing like those of the calibration"
+    return None
 
 
 def _classified(classes: Classes, outputs: Mapping[str, Floats], row: int) -> Classification:

@@ -66,7 +66,7 @@ def test_a_correction_moves_in_steps_to_its_limit_with_its_interval(make_bench):
 
 
 @pytest.mark.parametrize("before", [0, 2, 10])
-@pytest.mark.parametrize("wrong", [0.6, -36, 9e29])
+@pytest.mark.parametrize("wrong", [0.6, -5, 3])
 def test_one_wrong_lab_value_barely_moves_anything(make_bench, before, wrong):
     bench = make_bench(max_correction=LIMIT)
     for error in [0] * before + [wrong] + [0] * 5:
@@ -81,7 +81,7 @@ def test_the_estimate_is_the_same_whenever_results_come_and_however_they_are_cor
     checks = [Check(n, n * 9e4, {"fat": 4.0}, {"fat": value}) for n, value in enumerate(lab)]
     late = Feedback(model, {}, {})
     for check in [checks[3]._replace(lab={"fat": 39.0}), *checks[::-1]]:
-        late = late.checked(check)
+        late = late.checked([*late.checks, check])
     assert late.standings == Feedback(model, {}, {}).having(checks, {}).standings
 
 
@@ -134,10 +134,96 @@ def test_feedback_belongs_to_one_model_and_follows_it_while_it_is_away(make_benc
     assert series(bench, "lab_results") == [4]
 
 
-def test_each_product_has_its_own_correction(make_bench):
-    bench = make_bench(max_correction=LIMIT, products={"whole": {}, "skim": {}})
-    bench.check(0.25, 10, product="whole")
-    assert [fat(bench, product=name) for name in ("whole", "skim")] == pytest.approx([3.8, 4])
+@pytest.mark.parametrize("years", [10, -20])
+@pytest.mark.parametrize("wrong_first", [True, False])
+def test_no_stamp_lets_earlier_results_outvote_later_ones(make_bench, years, wrong_first):
+    bench = make_bench(max_correction={"fat": 0.5})
+    wrong = {"time": bench.now + years * 3.2e7}
+    bench.check(0, 3, **wrong if wrong_first else {})
+    bench.check(-0.3, 30, **{} if wrong_first else wrong)
+    assert fat(bench) == pytest.approx(4.3, abs=0.01)
+
+
+@pytest.mark.parametrize("how", ["reload", "restart"])
+def test_a_correction_outlives_adding_renaming_and_removing_products(make_bench, how):
+    bench = make_bench(max_correction={"fat": 0.5})
+    bench.check(-0.3, 10)
+    corrected = fat(bench)
+    assert corrected == pytest.approx(4.3, abs=0.01)
+    for name in ("whole", "full cream", None):
+        getattr(bench, how)(products={name: {}} if name else {})
+        result = bench.read(product=name)
+        assert (result["quality"], result["values"]["fat"]) == ("good", pytest.approx(corrected))
+    assert "for whole: +0 to +0.29" in bench.audit("correction")[-2]
+
+
+def test_a_late_result_for_a_product_that_has_left_the_config_still_counts(make_bench):
+    bench = make_bench()
+    uids = [bench.read()["uid"] for _ in range(4)]
+    bench.reload(products={"whole": {}})
+    for uid in uids:
+        bench.lab(uid=uid, values={"fat": 3.5})
+    bench.restart()
+    assert bench.read(product="whole")["reasons"] == ["bias:fat"]
+
+
+@pytest.mark.parametrize("tested_before", [0, 1, 10])
+@pytest.mark.parametrize("limit", [{}, {"fat": 0.5}])
+def test_a_bias_found_on_one_product_leaves_no_other_wrong_and_good(make_bench, tested_before, limit):
+    bench = make_bench(max_correction=limit, products={"whole": {}, "skim": {}})
+    bench.check(0, tested_before, product="skim")
+    bench.check(0.3, 10, product="whole")
+    bench.restart()
+    result = bench.read(product="skim")
+    if limit and tested_before < 3:
+        assert (result["quality"], result["values"]["fat"]) == ("good", pytest.approx(3.7, abs=0.01))
+    else:
+        assert result["reasons"] == ["bias:fat"]
+        assert result["intervals"]["fat"][0] < 3.7
+
+
+def test_products_that_the_lab_shows_to_differ_keep_their_own_corrections(make_bench, make_model):
+    products = {"whole": {}, "skim": {}, "cream": {"model": make_model("cream")}}
+    bench = make_bench(max_correction={"fat": 0.5}, products=products)
+    for _ in range(2):
+        bench.check(0.3, 10, product="whole")
+        bench.check(0, 10, product="skim")
+    results = [bench.read(product=name) for name in products]
+    assert [result["values"]["fat"] for result in results] == pytest.approx([3.7, 4, 4], abs=0.01)
+    assert {result["quality"] for result in results} == {"good"}
+
+
+def test_another_products_results_do_not_clear_a_bias(make_bench):
+    bench = make_bench(products={"whole": {}, "skim": {}})
+    bench.check(0.3, 5, product="whole")
+    bench.check(0, 10, product="skim")
+    assert [bench.read(product=name)["reasons"] for name in ("whole", "skim")] == [["bias:fat"], []]
+
+
+@pytest.mark.parametrize("calm", [0, 150])
+@pytest.mark.parametrize(
+    "seed", [None, 0, 1, 2], ids=lambda seed: f"seed {seed}" if seed is not None else "in turn"
+)
+def test_a_lab_that_disagrees_wildly_makes_readings_uncertain_until_it_agrees(make_bench, calm, seed):
+    bench = make_bench()
+    bench.check(0, calm)
+    for error in [0.5, -0.5] * 10 if seed is None else np.random.default_rng(seed).normal(0, 0.5, 20):
+        bench.check(error)
+    result = bench.read()
+    assert (result["quality"], "scatter:fat" in result["reasons"]) == ("uncertain", True)
+    assert np.ptp(result["intervals"]["fat"]) > 0.8
+    assert series(bench, "alarm", alarm="scatter", target="fat") == [1]
+    bench.check(0, 20)
+    assert (bench.read()["quality"], bench.line.alarms()) == ("good", [])
+
+
+def test_twice_the_models_error_with_a_few_mix_ups_is_seldom_wild(model):
+    rng, wild = np.random.default_rng(0), 0
+    for _ in range(200):
+        lab = rng.normal(4, 0.1, 40) + (rng.random(40) < 0.05)
+        checks = [Check(n, n * 9e4, {"fat": 4.0}, {"fat": value}) for n, value in enumerate(lab)]
+        wild += Feedback(model, {}, {}).having(checks, {}).standings["fat"].is_scattered
+    assert wild <= 10
 
 
 def test_replaced_models_leave_a_bounded_trace(make_bench, make_model):

@@ -43,11 +43,12 @@ def test_a_result_finds_its_reading(make_bench, by, restart):
 )
 def test_only_a_result_with_one_possible_reading_is_used(make_bench, names, outcome):
     bench = make_bench()
-    bench.read(id="twice", time=bench.now)
+    start = bench.now - 2000
+    bench.read(id="twice", time=start)
     bench.store.commit()
-    bench.read(id="once", time=bench.now + 7)
-    bench.read(id="twice", time=bench.now + 1000)
-    times = {"time": bench.now + names["time"]} if "time" in names else {}
+    bench.read(id="once", time=start + 7)
+    bench.read(id="twice", time=start + 1000)
+    times = {"time": start + names["time"]} if "time" in names else {}
     assert bench.lab(values=FAT, **names | times) == outcome
     assert len(errors(bench)) == (outcome == "matched")
     assert len(bench.audit(f"lab result {outcome}")) == (outcome != "matched")
@@ -103,10 +104,35 @@ def test_a_malformed_result_is_counted_and_changes_nothing(make_bench, payload):
 
 def test_a_byte_order_mark_a_local_time_and_another_spelling_make_no_difference(make_bench, make_model):
     bench = make_bench(timezone="Europe/Paris", model=make_model("solids", {"name": "total_solids"}))
-    bench.read(time="2027-01-02T10:00:00Z")
-    message = json.dumps({"time": "2027-01-02 11:00", "values": {"Total Solids": 3.9}})
+    bench.read(time="2026-01-02T10:00:00Z")
+    message = json.dumps({"time": "2026-01-02 11:00", "values": {"Total Solids": 3.9}})
     assert bench.lab(codecs.BOM_UTF8 + message.encode()) == "matched"
     assert errors(bench, "total_solids") == pytest.approx([0.1])
+
+
+@pytest.mark.parametrize("value", [39, 0, 0.039, -1, 9e29])
+def test_an_impossible_value_is_refused_with_the_reason_and_the_others_are_used(make_bench, value):
+    bench = make_bench(max_correction={"fat": 1})
+    for _ in range(5):
+        assert bench.lab(uid=bench.read()["uid"], values={"fat": value, "protein": 3}) == "impossible"
+    assert (errors(bench), len(errors(bench, "protein")), bench.audit("correction")) == ((), 5, [])
+    assert f"fat of {value:g} is not within 0.85 to 10.15" in bench.audit("lab result impossible")[0]
+
+
+def test_a_value_beyond_the_calibration_is_possible_near_its_reading_and_zero_near_the_range(
+    make_bench, make_model
+):
+    bench = make_bench()
+    assert bench.lab(uid=bench.read(12)["uid"], values={"fat": 13}) == "flagged"
+    bench.reload(model=make_model("skim", {"minimum": 0.05}))
+    assert bench.lab(uid=bench.read()["uid"], values={"fat": 0}) == "matched"
+
+
+def test_a_name_that_no_target_has_is_reported(make_bench):
+    bench = make_bench()
+    assert bench.lab(uid=bench.read()["uid"], values={"fat": 4, "protien": 3}) == "matched"
+    assert bench.audit("lab name unknown") == ["'protien' is not among the targets, fat, protein"]
+    assert bench.line.unknown_lab_names == 1
 
 
 def test_a_reading_holds_a_bounded_number_of_lab_values(make_bench):

@@ -120,3 +120,11 @@ def test_a_fault_of_our_own_costs_one_reading_only(make_instrument, model, monke
     messages = [message(GOOD), message([999, *GOOD[1:]]), message(GOOD)._replace(payload=None), message(GOOD)]
     assessed = batch.assess_batch([(make_instrument(), State(), each) for each in messages])
     assert [verdict.reasons for _, verdict, _ in assessed] == [(), ("internal",), ("internal",), ()]
+
+
+@pytest.mark.parametrize("padding", [b"\0", b"\r\n\0", b"\0" * 512])
+def test_a_c_strings_terminator_makes_no_difference(make_bench, padding):
+    bench = make_bench()
+    result = bench.send(json.dumps({"id": "a", "values": spectrum()}).encode() + padding)
+    assert (result["id"], result["quality"]) == ("a", "good")
+    assert bench.lab(b'{"id": "a", "values": {"fat": 4}}' + padding) == "matched"

@@ -1,10 +1,13 @@
 """Modes, products and alarms."""
 
+import logging
 import shutil
 
 import pytest
 
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.service import _NoRepeats
+from milkwatch_edge.state import RECENT_SPECTRA
 from tests.rig.tiny_model import spectrum
 
 SPECIFIED = {"specification": {"fat": [3.5, 4.5]}}
@@ -119,13 +122,110 @@ def test_products_may_not_give_a_target_in_different_units(make_bench, make_mode
         bench.reload(products=products)
 
 
-@pytest.mark.parametrize("payload", [b"cleaning", {"mode": "CIP"}, {"product": True}, {"Mode": "cleaning"}])
+@pytest.mark.parametrize(
+    "payload",
+    [
+        b"cleaning",
+        {"mode": "CIP"},
+        {"product": True},
+        {"mode": "production", "Mode": "cleaning"},
+        *({name: "CIP", "product": "whole"} for name in ("mod", "mdoe", "modus", "line_mode", "cipMode")),
+        *({"mode": "production", name: "skim"} for name in ("prodcut", "prod", "Produkt", "product_name")),
+        {"step": "Cleaning", "product": "whole"},
+    ],
+    ids=str,
+)
 def test_after_an_unreadable_state_no_reading_is_good(make_bench, payload):
     bench = make_bench()
     bench.state(payload)
     assert (bench.read()["reasons"], bench.line.unreadable_states) == (["state"], 1)
     bench.state(mode="production")
     assert bench.read()["quality"] == "good"
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        {"Mode": "cleaning", "product": "whole"},
+        {"MODE ": "cleaning", "Product": "whole", "timestamp": 7},
+        {"mode": "cleaning", "product": "whole", "model": "S7", "product_code": 7},
+        b'{"mode": "cleaning", "product": "whole"}\0',
+    ],
+    ids=str,
+)
+def test_keys_match_in_any_case_and_others_are_ignored(make_bench, payload):
+    bench = make_bench()
+    bench.state(payload)
+    assert {"reasons": ["cleaning"], "product": "whole"}.items() <= bench.read().items()
+
+
+@pytest.mark.parametrize("cause", ["unreadable", "restore"])
+@pytest.mark.parametrize("order", [("mode", "product"), ("product", "mode")])
+def test_each_field_clears_only_its_own_doubt(make_bench, tmp_path_factory, cause, order):
+    bench, state = make_bench(products={"whole": {}}), {"mode": "production", "product": "whole"}
+    bench.state(state)
+    if cause == "unreadable":
+        bench.state(b"?")
+        if order[0] == "mode":
+            bench.state(mode="idle")  # a change of mode says nothing of the product either
+    else:
+        bench.restart()
+        bench.folder = shutil.copytree(bench.folder, tmp_path_factory.mktemp("restored"), dirs_exist_ok=True)
+        bench.restart()
+    first, second = order
+    bench.state({first: state[first]})
+    bench.restart()
+    result = bench.read()
+    assert (result["reasons"], second in result["detail"], first in result["detail"]) == (
+        ["state"],
+        True,
+        False,
+    )
+    assert bench.read(product="whole")["reasons"] == ([] if second == "product" else ["state"])
+    bench.state({second: state[second]})
+    assert bench.read()["quality"] == "good"
+
+
+@pytest.mark.parametrize("different", [1, 2, RECENT_SPECTRA])
+def test_a_repeat_of_a_recent_spectrum_is_uncertain_even_after_cleaning_and_a_restart(make_bench, different):
+    bench = make_bench(settle_seconds=0)
+    spectra = [spectrum(4 + number / 1000) for number in range(different)]
+    assert {bench.send(each)["quality"] for each in spectra} == {"good"}
+    bench.state(mode="cleaning")
+    bench.state(mode="production")
+    bench.restart()
+    results = [bench.send(each) for each in (spectra * 200)[:200]]
+    assert {(result["quality"], *result["reasons"]) for result in results} == {("uncertain", "frozen")}
+    assert bench.line.alarms() == ["frozen"]
+    assert bench.read(5)["quality"] == "good"
+
+
+@pytest.mark.parametrize(
+    "stamp", [lambda now: now + 61, lambda now: now + 3e8, lambda _: 0, lambda _: "1999-12-31T23:59Z"]
+)
+def test_an_impossible_stamp_is_a_doubt_and_is_not_passed_on(make_bench, stamp):
+    bench = make_bench()
+    result = bench.read(time=stamp(bench.now))
+    assert (result["quality"], result["reasons"], result["time"]) == ("uncertain", ["time"], None)
+    assert "clock" in result["detail"]
+    assert bench.read(time=bench.now + 59)["quality"] == "good"
+
+
+def test_an_old_stamp_keeps_its_verdict_and_tests_the_model_but_sets_no_gauge(make_bench):
+    bench = make_bench()
+    result = bench.read(time="2001-01-01T00:00Z")
+    assert (result["quality"], bench.lab(uid=result["uid"], values={"fat": 4})) == ("good", "matched")
+    assert (bench.line.last_good, bench.line.ratios, bench.line.current().quality) == (None, None, "bad")
+
+
+def test_the_log_ends_with_an_alarm_as_it_is(make_bench, caplog):
+    caplog.set_level(logging.INFO)
+    caplog.handler.addFilter(repeats := _NoRepeats())
+    bench = make_bench(alarms={"readings": 1, "raise_at": 1, "clear_at": 0})
+    for fat in (9, 4, 9, 4, 9):
+        bench.read(fat)
+    caplog.handler.removeFilter(repeats)
+    assert [message.split()[-1] for message in caplog.messages] == ["on", "off", "on", "off", "on"]
 
 
 @pytest.mark.parametrize(("qos", "product"), [(1, "live"), (0, "retained")])
@@ -158,7 +258,7 @@ def test_a_store_from_a_backup_doubts_its_state_until_the_retained_one_comes(
     bench.folder = shutil.copytree(bench.folder, tmp_path_factory.mktemp("restored"), dirs_exist_ok=True)
     bench.restart()
     assert bench.read()["reasons"] == ["state"]
-    bench.state(product="since", retain=True)
+    bench.state(mode="production", product="since", retain=True)
     assert {"product": "since", "quality": "good"}.items() <= bench.read().items()
 
 

@@ -57,6 +57,7 @@ def test_a_browser_shows_the_line_keeps_text_as_text_and_refreshes(
     shadow = write_model(tmp_path / "next.onnx", name="next")
     settings = f"""shadow = "{shadow}"
         max_correction = {{ fat = 0.4 }}
+        silent_seconds = 60
         specification = {{ protein = [3.2, 3.6] }}
         [[instruments]]
         name = "b&<i>ü"

@@ -51,8 +51,8 @@ class Bench:
         return dict(json.loads(self.line.trend[-1]))
 
     def read(self, fat: float = 4.0, waited: bool = False, **fields: Any) -> dict[str, Any]:
-        """The result of a spectrum that differs a little from the one before."""
-        return self.send({"values": spectrum(fat, 3 + next(self._counter) % 2 * 1e-9), **fields}, waited)
+        """The result of a spectrum that differs a little from all before it."""
+        return self.send({"values": spectrum(fat, 3 + next(self._counter) * 1e-12), **fields}, waited)
 
     def state(self, payload: object = None, qos: int = 1, retain: bool = False, **fields: Any) -> None:
         self.line.switch(self._message("state", payload or fields)._replace(qos=qos, retain=retain))

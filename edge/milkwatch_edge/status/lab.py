@@ -51,6 +51,8 @@ def _rows(feedback: Feedback) -> Iterator[tuple[str, ...]]:
 
 
 def _finding(standing: Standing) -> Html:
+    if standing.is_scattered:
+        return tag("strong.bad", "The lab disagrees wildly")
     if standing.is_large:
         return tag("strong.bad", "A large bias is left")
     if standing.remaining:
@@ -62,7 +64,7 @@ def _finding(standing: Standing) -> Html:
 
 def _chart(target: Target, standing: Standing, shadow: Standing | None) -> Html:
     """The errors are uncorrected, so the action limits lie about what the correction now takes away."""
-    ends, centre = (standing.times[0], standing.times[-1]), -standing.correction
+    ends, centre = (min(standing.times), max(standing.times)), -standing.correction
     layers: list[plot.Layer] = [
         Rule(y=centre + ACTION * standing.rmse, label="Action limits"),
         Rule(y=centre - ACTION * standing.rmse),

@@ -16,6 +16,7 @@ ALARMS = {
     "silent": "The instrument has stopped sending.",
     "specification": "{} is outside the product's specification.",
     "bias": "Lab results show a large bias in {}.",
+    "scatter": "Lab results for {} disagree wildly with the readings.",
     "long_cleaning": "Cleaning has lasted too long. Check that the PLC still sends its state.",
     "long_idle": "The line has been idle too long. Check that the PLC still sends its state.",
 }
