@@ -70,3 +70,13 @@ def test_a_store_of_version_1_still_knows_a_redelivery(tmp_path):
     with closing(Store(tmp_path)) as store:
         again = Message("topic", b"payload", 7, 1, True, False, 0.0, 0.0)
         assert not store.receipts.admit(again, 1)
+
+
+def test_a_store_of_version_2_keeps_its_doubt_about_the_state(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE)) as db, db:
+        db.executescript((RELEASED / "store-2/milkwatch.sql").read_text())
+        state = json.dumps({"seq": 5, "checksum": 77, "unsure": True}).encode()
+        db.execute("REPLACE INTO memory VALUES ('state/b', ?, ?)", [state, zlib.crc32(b"state/b" + state)])
+    with closing(Store(tmp_path)) as store:
+        assert store.recall("state/b") == {"seq": 5, "in_doubt": ["mode", "product"], "checksums": [77]}
+        assert store.recall("state/line1")["in_doubt"] == []

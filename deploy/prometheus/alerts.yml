@@ -258,6 +258,14 @@ groups:
           summary: "On {{ $labels.instrument }}, {{ $labels.target }} has a large bias against the lab."
           runbook: docs/runbooks.md#milkwatchbias
 
+      - alert: MilkwatchScatter
+        expr: milkwatch_alarm{alarm="scatter"} == 1 unless on (instance, instrument) instrument:milkwatch_paused
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "On {{ $labels.instrument }}, the lab disagrees wildly with {{ $labels.target }}."
+          runbook: docs/runbooks.md#milkwatchscatter
+
       - alert: MilkwatchControlChart
         expr: |
           milkwatch_chart_rule{role="active"} == 1
@@ -293,8 +301,8 @@ groups:
 
       - alert: MilkwatchLabResultRefused
         expr: |
-          increase(milkwatch_references_total{outcome=~"unmatched|ambiguous|malformed"}[1h]) > 0
-          or milkwatch_references_total{outcome=~"unmatched|ambiguous|malformed"} > 0 and on (instance) instance:milkwatch_started_this_hour
+          increase(milkwatch_references_total{outcome=~"unmatched|ambiguous|malformed|impossible"}[1h]) > 0
+          or milkwatch_references_total{outcome=~"unmatched|ambiguous|malformed|impossible"} > 0 and on (instance) instance:milkwatch_started_this_hour
         for: 1m
         labels: {severity: warning}
         annotations:

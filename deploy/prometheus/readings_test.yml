@@ -176,6 +176,21 @@ tests:
         eval_time: 5m
         exp_samples: [{labels: '{instrument="faulty"}', value: 1}]
 
+  - name: the alarm scatter, in production only
+    interval: 1m
+    input_series:
+      - {series: 'milkwatch_alarm{instrument="faulty", alarm="scatter", target="fat"}', values: 1x9}
+      - {series: 'milkwatch_alarm{instrument="brief", alarm="scatter", target="fat"}', values: 0x4 1 0}
+      - {series: 'milkwatch_alarm{instrument="cleaning", alarm="scatter", target="fat"}', values: 1x9}
+      - {series: 'milkwatch_alarm{instrument="idle", alarm="scatter", target="fat"}', values: 1x9}
+      - {series: 'milkwatch_mode{instrument="faulty", mode="cleaning"}', values: 0x9}
+      - {series: 'milkwatch_mode{instrument="cleaning", mode="cleaning"}', values: 1x9}
+      - {series: 'milkwatch_mode{instrument="idle", mode="idle"}', values: 1x9}
+    promql_expr_test:
+      - expr: count by (instrument) (ALERTS{alertname="MilkwatchScatter", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{instrument="faulty"}', value: 1}]
+
   - name: uncertain readings with no good one among them
     interval: 1m
     input_series:

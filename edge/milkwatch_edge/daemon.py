@@ -228,6 +228,7 @@ class Daemon:
         if (now := time.monotonic()) >= self._shown_at + 1 and not connection.congested:
             self._shown_at, self._heartbeat = now, (self._heartbeat + 1) % HEARTBEATS
             for line in self.lines.values():
+                line.log_alarms()
                 payload = line.current().encode(self._heartbeat, time.time())
                 connection.show(line.instrument.topics.current, payload, EXPIRY_SECONDS)
 

@@ -37,9 +37,7 @@ class Line:
 
     def __init__(self, instrument: Instrument, store: Store) -> None:
         self._store, self.name = store, instrument.name
-        stored = store.recall(f"state/{self.name}") or {}
-        tuples = {name: tuple(value) for name, value in stored.items() if isinstance(value, list)}
-        self.state = State(**stored | tuples)
+        self.state = State.from_json(store.recall(f"state/{self.name}") or {})
         self.state = self.state._replace(since=min(self.state.since, time.time()))
         self.average, self.heard_at = Smoothed(), time.monotonic()
         self._clock = time.time() - self.heard_at  # the wall clock of `state`, less the monotonic one

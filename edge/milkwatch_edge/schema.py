@@ -70,6 +70,20 @@ MIGRATIONS = (
     UPDATE outbox SET checksum = checksum(topic, payload);
     UPDATE memory SET checksum = checksum(name, value);
     """,
+    """
+    -- A line's state has its doubt by field, and the checksums of several spectra. A damaged row stays damaged.
+    WITH old AS (
+        SELECT name, CAST(value AS TEXT) AS state FROM memory
+        WHERE name GLOB 'state/*' AND checksum = checksum(name, CAST(value AS BLOB)) AND json_valid(CAST(value AS TEXT))
+    ), new AS (
+        SELECT name, CAST(json_set(
+            json_remove(state, '$.unsure', '$.checksum'),
+            '$.in_doubt', json(iif(json_extract(state, '$.unsure'), '["mode", "product"]', '[]')),
+            '$.checksums', json(ifnull('[' || json_extract(state, '$.checksum') || ']', '[]'))
+        ) AS BLOB) AS value FROM old
+    )
+    INSERT OR REPLACE INTO memory SELECT name, value, checksum(name, value) FROM new;
+    """,
 )
 
 

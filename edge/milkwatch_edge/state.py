@@ -5,7 +5,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from milkwatch_edge.config import Persistence
 from milkwatch_edge.feedback import Feedback
@@ -36,6 +36,14 @@ class State(NamedTuple):
     checksums: tuple[int, ...] = ()  # of the recent spectra, oldest first
     recent: Mapping[str, int] = {}  # for each alarm, a bit for each of the last readings
     alarms: tuple[str, ...] = ()  # those that are raised
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Other names are left out: a row saved from a damaged store has missed any migration."""
+        fields = {name: value for name, value in stored.items() if name in cls._fields}
+        return cls(
+            **fields | {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        )
 
 
 class Spectrum(NamedTuple):

@@ -47,7 +47,12 @@ def stand_in(tmp_path, make_instrument):
     with closing(Store(tmp_path)) as store:
         lines = {"line1": Line(make_instrument(), store)}
     return SimpleNamespace(
-        lines=lines, connected=True, store_failing=False, undelivered=1234, turned_at=time.monotonic()
+        lines=lines,
+        connected=True,
+        subscribed=True,
+        store_failing=False,
+        undelivered=1234,
+        turned_at=time.monotonic(),
     )
 
 
@@ -130,6 +135,7 @@ def test_unusable_readings_and_an_unknown_product_are_shown(make_daemon, mosquit
     [
         ("turned_at", -1e9, "loop_alive", b"loop is stuck"),
         ("connected", False, "broker_connected", b"not connected"),
+        ("subscribed", False, "subscribed", b"refuses to deliver"),
         ("store_failing", True, "store_writable", b"cannot be written"),
     ],
 )
