@@ -13,7 +13,7 @@ import numpy as np
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-from milkwatch_edge.model import open_session
+from milkwatch_edge.model.runner import open_session
 
 
 def main(port: str, model: str, instrument: str) -> None:

@@ -22,7 +22,7 @@ from milkwatch.simulate import TARGETS, simulate_milk
 from milkwatch.spectra import Spectra
 from milkwatch.training import train
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 
 PEERS = ("pls", "aom_blender", "spectoprep")
 SUBSETS, SUBSET_SAMPLES = 10, 40

@@ -24,7 +24,7 @@ from milkwatch.recipe import Recipe, read_recipe, with_options
 from milkwatch.spectra import Spectra
 from milkwatch.training import train
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 
 SETS = ("meat", "mayonnaise", "strawberry", "milk_powder", "epa_gases")
 

@@ -10,7 +10,7 @@ from milkwatch.evidence.verify import verify
 from milkwatch.recipe import Recipe
 from milkwatch.simulate import TARGETS, simulate_milk
 from milkwatch.training import train
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 
 SPECTRA = 10_000
 RIDGE = {

@@ -14,7 +14,7 @@ from milkwatch import columns
 from milkwatch.simulate import simulate_milk
 from milkwatch.training import train
 from milkwatch.transfer import transfer
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 
 PAIRS, DRAWS = 15, 5
 PDS_SETTINGS = ((25, 1, False), (25, 2, False))  # window, components, scale

@@ -13,7 +13,7 @@ import milkwatch.cli
 import milkwatch_edge.cli
 from milkwatch.recipe import Recipe, read_recipe
 from milkwatch_edge.config import Config, load_config
-from milkwatch_edge.notices import Reference, Switch, parse_notice
+from milkwatch_edge.readings.notices import Reference, Switch, parse_notice
 from tests.rig.bench import Bench
 from tests.rig.manual import PAGES, README, ROOT, blocks
 from tests.rig.tiny_model import spectrum, write_model

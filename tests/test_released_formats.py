@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from milkwatch_edge.cli import main
-from milkwatch_edge.connection import Message
-from milkwatch_edge.line import Line
-from milkwatch_edge.model import Model
-from milkwatch_edge.plant import load_plant
-from milkwatch_edge.schema import FILE
-from milkwatch_edge.store import Store
+from milkwatch_edge.lines.line import Line
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.mqtt.connection import Message
+from milkwatch_edge.readings.plant import load_plant
+from milkwatch_edge.store.schema import FILE
+from milkwatch_edge.store.store import Store
 
 RELEASED = Path(__file__).parent / "released"
 

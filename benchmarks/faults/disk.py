@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.faults.acl import USER, Acl
 from benchmarks.faults.trial import Trial
-from milkwatch_edge.link import MARK_AGAIN_SECONDS
-from milkwatch_edge.schema import FILE
+from milkwatch_edge.mqtt.link import MARK_AGAIN_SECONDS
+from milkwatch_edge.store.schema import FILE
 
 MOUNT = 'mount -t tmpfs -o size="$0" tmpfs "$1" && shift && exec "$@"'
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from milkwatch_edge import service
+from milkwatch_edge.daemon import service
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.terminal import printable
+from milkwatch_edge.formats.terminal import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def check(arguments: argparse.Namespace) -> None:
-    from milkwatch_edge.plant import load_plant
+    from milkwatch_edge.readings.plant import load_plant
 
     for instrument in load_plant(arguments.config).instruments:
         for product in instrument.products.values():
@@ -64,9 +64,9 @@ def check(arguments: argparse.Namespace) -> None:
 
 def audit(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.config import load_config
-    from milkwatch_edge.history import audit_log
-    from milkwatch_edge.schema import snapshot
-    from milkwatch_edge.times import format_time
+    from milkwatch_edge.formats.times import format_time
+    from milkwatch_edge.store.history import audit_log
+    from milkwatch_edge.store.schema import snapshot
 
     with snapshot(load_config(arguments.config).state_dir) as db:
         entries = list(audit_log(db))
@@ -77,9 +77,9 @@ def audit(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.config import load_config
-    from milkwatch_edge.export import EXPORT, exported
-    from milkwatch_edge.output import Output
-    from milkwatch_edge.schema import snapshot
+    from milkwatch_edge.formats.files import Output
+    from milkwatch_edge.store.export import EXPORT, exported
+    from milkwatch_edge.store.schema import snapshot
 
     config = load_config(arguments.config)
     names = [each.name for each in config.instruments]
@@ -100,6 +100,6 @@ def run(arguments: argparse.Namespace) -> None:
         signal.signal(number, lambda number, _: signals.append(number))
     service.start_logging()
 
-    from milkwatch_edge import running
+    from milkwatch_edge.daemon import running
 
     running.run(arguments.config, signals)

@@ -1,8 +1,8 @@
 import pytest
 
 from milkwatch_edge.config import InstrumentConfig
-from milkwatch_edge.model import Model
-from milkwatch_edge.plant import Instrument
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.readings.plant import Instrument
 from tests.rig.bench import Bench
 from tests.rig.tiny_model import write_model
 

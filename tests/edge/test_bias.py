@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from milkwatch_edge.bias import estimate
-from milkwatch_edge.times import DAY
+from milkwatch_edge.correction.bias import estimate
+from milkwatch_edge.formats.times import DAY
 
 DAYS = 40
 TIMES = (np.arange(DAYS) * DAY).tolist()

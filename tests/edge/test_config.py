@@ -1,7 +1,7 @@
 import pytest
 
 from milkwatch_edge.cli import main
-from milkwatch_edge.plant import load_plant
+from milkwatch_edge.readings.plant import load_plant
 
 LEAST = """state_dir = "state"
 [mqtt]

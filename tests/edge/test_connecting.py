@@ -12,10 +12,10 @@ from urllib.error import HTTPError
 import pytest
 
 from milkwatch_edge.config import Config, MqttConfig
-from milkwatch_edge.connection import Accepted, Connection
-from milkwatch_edge.credentials import Credentials
-from milkwatch_edge.link import node_name
-from milkwatch_edge.store import Store
+from milkwatch_edge.mqtt.connection import Accepted, Connection
+from milkwatch_edge.mqtt.credentials import Credentials
+from milkwatch_edge.mqtt.link import node_name
+from milkwatch_edge.store.store import Store
 from tests.rig.broker import RefusingBroker
 from tests.rig.certificates import home_made, self_signed
 from tests.rig.processes import PATIENCE, free_port, wait_until

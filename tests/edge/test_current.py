@@ -6,9 +6,9 @@ import math
 import numpy as np
 import pytest
 
-from milkwatch_edge.current import Current, Pace, Smoothed, current
-from milkwatch_edge.state import State
-from milkwatch_edge.verdict import Verdict
+from milkwatch_edge.model.verdict import Verdict
+from milkwatch_edge.readings.current import Current, Pace, Smoothed, current
+from milkwatch_edge.readings.state import State
 from tests.rig.tiny_model import spectrum
 
 

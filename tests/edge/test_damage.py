@@ -14,13 +14,13 @@ import numpy as np
 import orjson
 import pytest
 
-from milkwatch_edge import running
-from milkwatch_edge.archive import Archive, Filed
-from milkwatch_edge.damage import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
+from milkwatch_edge.daemon import running
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.history import Row, audit_log, spectra
-from milkwatch_edge.schema import FILE, checksum, snapshot
-from milkwatch_edge.store import Store
+from milkwatch_edge.store.archive import Archive, Filed
+from milkwatch_edge.store.damage import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
+from milkwatch_edge.store.history import Row, audit_log, spectra
+from milkwatch_edge.store.schema import FILE, checksum, snapshot
+from milkwatch_edge.store.store import Store
 
 PAGE = 2048
 RESULTS = [json.dumps({"id": number, "padding": " " * (PAGE // 2)}).encode() for number in range(100)]

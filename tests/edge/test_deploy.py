@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from milkwatch.cli import main as lab
-from milkwatch_edge.cells import write_rows
 from milkwatch_edge.cli import main
 from milkwatch_edge.config import load_config
+from milkwatch_edge.formats.cells import write_rows
 from tests.rig.certificates import self_signed
 from tests.rig.processes import free_port
 from tests.rig.tiny_model import AXIS, spectrum

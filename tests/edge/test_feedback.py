@@ -6,12 +6,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from milkwatch_edge.card import Axis
+from milkwatch_edge.correction.feedback import KEPT_CHECKS, Check, Feedback
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.feedback import KEPT_CHECKS, Check, Feedback
-from milkwatch_edge.ledger import REPLACED_KEPT
-from milkwatch_edge.line_metrics import LineMetrics
-from milkwatch_edge.schema import FILE
+from milkwatch_edge.lines.ledger import REPLACED_KEPT
+from milkwatch_edge.model.card import Axis
+from milkwatch_edge.outputs.prometheus import LineMetrics
+from milkwatch_edge.store.schema import FILE
 from tests.rig.tiny_model import AXIS, spectrum
 
 LIMIT = {"fat": 0.2}

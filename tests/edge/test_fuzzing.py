@@ -20,10 +20,10 @@ import pytest
 from hypothesis import HealthCheck, event, example, given, settings
 from hypothesis import strategies as st
 
-from milkwatch_edge.card import METADATA_KEY
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
-from milkwatch_edge.status.instrument import instrument_page
+from milkwatch_edge.model.card import METADATA_KEY
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.web.instrument import instrument_page
 from tests.rig.bench import Bench
 from tests.rig.processes import PATIENCE
 

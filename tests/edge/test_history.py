@@ -8,13 +8,13 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 
-from milkwatch_edge.archive import READINGS_PER_FILE
 from milkwatch_edge.config import HistoryConfig
-from milkwatch_edge.export import exported
-from milkwatch_edge.history import LOG_ENTRIES, Row, audit_log, spectra
-from milkwatch_edge.schema import FILE, snapshot
-from milkwatch_edge.store import Store, Unwritable
-from milkwatch_edge.times import DAY
+from milkwatch_edge.formats.times import DAY
+from milkwatch_edge.store.archive import READINGS_PER_FILE
+from milkwatch_edge.store.export import exported
+from milkwatch_edge.store.history import LOG_ENTRIES, Row, audit_log, spectra
+from milkwatch_edge.store.schema import FILE, snapshot
+from milkwatch_edge.store.store import Store, Unwritable
 
 LAB = b'{"fat":4}'
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from milkwatch_edge.card import parse_card
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import BATCH_VALUES, Model
+from milkwatch_edge.model.card import parse_card
+from milkwatch_edge.model.runner import BATCH_VALUES, Model
 from tests.rig.tiny_model import AXIS, spectrum, write_model
 
 

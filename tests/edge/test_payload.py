@@ -5,10 +5,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from milkwatch_edge import batch
-from milkwatch_edge.connection import Message
-from milkwatch_edge.state import Gap, Spectrum, State, step
-from milkwatch_edge.times import format_time, parse_time
+from milkwatch_edge.formats.times import format_time, parse_time
+from milkwatch_edge.mqtt.connection import Message
+from milkwatch_edge.readings import assess as batch
+from milkwatch_edge.readings.state import Gap, Spectrum, State, step
 from tests.rig.tiny_model import AXIS, spectrum
 
 GOOD, FINE = spectrum(5), np.linspace(990, 1320, 100)

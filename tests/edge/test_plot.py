@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from milkwatch_edge.plot import BLUE, Area, Dots, Line, Rule, Scale, Spans, chart
+from milkwatch_edge.formats.plot import BLUE, Area, Dots, Line, Rule, Scale, Spans, chart
 
 
 def points(svg):

@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 
 from milkwatch_edge.cli import main
+from milkwatch_edge.daemon.reload import Reloader, audit_changes
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.plant import load_plant
-from milkwatch_edge.reload import Reloader, audit_changes
-from milkwatch_edge.store import Store
+from milkwatch_edge.readings.plant import load_plant
+from milkwatch_edge.store.store import Store
 from tests.rig.processes import wait_until
 
 CONFIG = """state_dir = "state"

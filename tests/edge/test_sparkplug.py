@@ -17,14 +17,14 @@ from paho.mqtt.client import Client
 from prometheus_client import CollectorRegistry
 from sparkplub_b_packets.core.sparkplug_b_pb2 import Payload
 
-from milkwatch_edge.card import Target
 from milkwatch_edge.config import MqttConfig, SparkplugConfig
-from milkwatch_edge.credentials import Credentials
-from milkwatch_edge.history import Row
-from milkwatch_edge.line import Line
-from milkwatch_edge.sparkplug import bookmark, echoes, node, wire
-from milkwatch_edge.sparkplug.device import Device
-from milkwatch_edge.store import Store
+from milkwatch_edge.lines.line import Line
+from milkwatch_edge.model.card import Target
+from milkwatch_edge.mqtt.credentials import Credentials
+from milkwatch_edge.outputs.sparkplug import bookmark, echoes, node, wire
+from milkwatch_edge.outputs.sparkplug.device import Device
+from milkwatch_edge.store.history import Row
+from milkwatch_edge.store.store import Store
 from tests.rig.processes import PATIENCE, wait_until
 from tests.rig.tiny_model import spectrum, write_model
 
@@ -434,7 +434,7 @@ def test_a_doubtful_number_is_only_under_uncertain_whether_live_or_historical(st
 
 
 def test_smoothed_values_are_sent_only_when_they_change(store, make_instrument, monkeypatch):
-    monkeypatch.setattr("milkwatch_edge.sparkplug.device.SMOOTHED_SECONDS", 0)
+    monkeypatch.setattr("milkwatch_edge.outputs.sparkplug.device.SMOOTHED_SECONDS", 0)
     line, values = Line(make_instrument(), store), {"fat": 4.0, "protein": 3.0}
     line.current = lambda: SimpleNamespace(quality="good", reasons=(), values=dict(values), age=object())
     device = Device(line)

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
+from milkwatch_edge.daemon.service import _NoRepeats
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.service import _NoRepeats
-from milkwatch_edge.state import RECENT_SPECTRA
+from milkwatch_edge.readings.state import RECENT_SPECTRA
 from tests.rig.tiny_model import spectrum
 
 SPECIFIED = {"specification": {"fat": [3.5, 4.5]}}

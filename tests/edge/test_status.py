@@ -9,10 +9,10 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 import pytest
 
-from milkwatch_edge.line import Line
-from milkwatch_edge.status.markup import tag
-from milkwatch_edge.store import Store
-from milkwatch_edge.web import Site
+from milkwatch_edge.lines.line import Line
+from milkwatch_edge.store.store import Store
+from milkwatch_edge.web.markup import tag
+from milkwatch_edge.web.server import Site
 from tests.rig.browser import chromium
 from tests.rig.processes import PATIENCE, wait_until
 from tests.rig.tiny_model import spectrum, write_model

@@ -6,11 +6,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from milkwatch_edge.connection import Message
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.receipts import Receipts
-from milkwatch_edge.schema import FILE
-from milkwatch_edge.store import Store
+from milkwatch_edge.mqtt.connection import Message
+from milkwatch_edge.mqtt.receipts import Receipts
+from milkwatch_edge.store.schema import FILE
+from milkwatch_edge.store.store import Store
 
 FIRST = Message("topic", b"same", 1, 1, False, False, 0.0, 0.0)
 AGAIN = FIRST._replace(dup=True)

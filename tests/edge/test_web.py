@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 from prometheus_client import CollectorRegistry
 
-from milkwatch_edge import web
 from milkwatch_edge.config import MetricsConfig
+from milkwatch_edge.web import server as web
 from tests.rig.processes import PATIENCE, wait_until
 from tests.rig.tiny_model import spectrum
 

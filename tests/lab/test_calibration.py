@@ -18,7 +18,7 @@ from milkwatch.search import Evidence, Stages
 from milkwatch.simulate import SOLIDS, simulate_milk
 from milkwatch.training import dataset
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 from tests.rig.milk import CHANNELS, QUICK, milk, shuffled
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -13,8 +13,8 @@ import pytest
 from milkwatch.cli import main
 from milkwatch.demo.data import earlier_and_later
 from milkwatch.simulate import simulate_milk
-from milkwatch_edge.cells import write_rows
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.cells import write_rows
 from tests.rig.tiny_model import AXIS, spectrum, write_model
 
 

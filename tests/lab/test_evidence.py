@@ -7,7 +7,7 @@ from scipy import stats
 from milkwatch.evidence.figures import Readings, chart, checks, figures
 from milkwatch.evidence.profile import Design, profile, tolerance
 from milkwatch.verification import Criteria
-from milkwatch_edge.chart import broken_rules, signals
+from milkwatch_edge.correction.control_chart import broken_rules, signals
 from milkwatch_edge.errors import InputError
 
 # Hoffman and Kringle (Pharm. Res. 24:1157, 2007), one series to a row.

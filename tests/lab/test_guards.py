@@ -11,7 +11,7 @@ from milkwatch.export import Labels, model_file
 from milkwatch.recipe import Recipe
 from milkwatch.spectra import Spectra
 from milkwatch.transfer import transfer
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -27,7 +27,7 @@ from milkwatch.training import dataset, train
 from milkwatch.views import Views
 from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model, open_session
+from milkwatch_edge.model.runner import Model, open_session
 from tests.rig.milk import QUICK, shuffled, table
 
 MODELS = Path(__file__).parents[2] / "models"

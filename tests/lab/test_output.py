@@ -10,7 +10,7 @@ from milkwatch.cli import main
 from milkwatch.simulate import simulate_milk
 from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.output import MODEL, Output
+from milkwatch_edge.formats.files import MODEL, Output
 from tests.rig.tiny_model import AXIS, spectrum, write_model
 
 TRAIN = "train lab.csv --target fat --out"

@@ -20,7 +20,7 @@ from milkwatch.steps.selectors import SELECTORS
 from milkwatch.training import dataset
 from milkwatch.views import Views
 from milkwatch_edge.axis import runs
-from milkwatch_edge.model import Model, open_session
+from milkwatch_edge.model.runner import Model, open_session
 from tests.rig.milk import milk
 
 PARTS = {**STEPS, **REGRESSORS}

@@ -10,9 +10,9 @@ import pytest
 
 from milkwatch.cli import main
 from milkwatch.commands.summary import print_summary
-from milkwatch_edge.card import Screened
-from milkwatch_edge.cells import write_rows
-from milkwatch_edge.model import Model
+from milkwatch_edge.formats.cells import write_rows
+from milkwatch_edge.model.card import Screened
+from milkwatch_edge.model.runner import Model
 from tests.rig.tiny_model import AXIS, Q_LIMIT, T2_LIMIT, spectrum, write_model
 
 

@@ -11,8 +11,8 @@ from milkwatch.columns import is_blank, numbers, text
 from milkwatch.reading import Input, read_spectra
 from milkwatch.spectra import Spectra
 from milkwatch.writing import write_table
-from milkwatch_edge.cells import write_rows
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.cells import write_rows
 
 CLEAN = "sample,fat,1000,1002.5,1005\n007,3.9,0.1,0.2,0.3\nb,,-1,2e-3,3\n"
 VALUES = [[0.1, 0.2, 0.3], [-1, 0.002, 3]]

@@ -16,7 +16,7 @@ from milkwatch.parallel import on_cluster
 from milkwatch.recipe import Recipe, read_recipe, with_options
 from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 from tests.rig.milk import QUICK, milk, table
 
 MODELS = Path(__file__).parents[2] / "models"

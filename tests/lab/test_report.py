@@ -18,9 +18,9 @@ from milkwatch.report.validation import validation_report
 from milkwatch.simulate import simulate_milk
 from milkwatch.training import train
 from milkwatch.verification import Criteria
-from milkwatch_edge.card import Axis
-from milkwatch_edge.model import Model
-from milkwatch_edge.verdict import Classification
+from milkwatch_edge.model.card import Axis
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import Classification
 from tests.rig.browser import chromium
 from tests.rig.milk import CHANNELS, QUICK, milk, table
 

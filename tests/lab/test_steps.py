@@ -36,7 +36,7 @@ from milkwatch.steps import (
     SavitzkyGolay,
 )  # fmt: skip
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import open_session
+from milkwatch_edge.model.runner import open_session
 
 X = np.random.default_rng(0).normal(size=(5, 60)).cumsum(axis=1)
 AXIS = 1000 + 2.5 * np.arange(60)

@@ -13,7 +13,7 @@ from milkwatch.cli import main
 from milkwatch.parallel import across_cores
 from milkwatch.simulate import simulate_milk
 from milkwatch.writing import save_table
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 from tests.rig.milk import shuffled, table
 from tests.rig.processes import Process
 

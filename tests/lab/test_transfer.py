@@ -19,7 +19,7 @@ from milkwatch.transfer.record import TransferRecord
 from milkwatch.transfer.standardisation import Filters, Standardiser, settings
 from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model, open_session
+from milkwatch_edge.model.runner import Model, open_session
 from tests.rig.milk import QUICK, shuffled
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -9,9 +9,9 @@ import pytest
 from milkwatch.cli import main
 from milkwatch.evidence.classes import class_result
 from milkwatch.fingerprints import fingerprints
-from milkwatch_edge.card import Classes, Training
-from milkwatch_edge.cells import write_rows
-from milkwatch_edge.verdict import Classification, Verdict, bad
+from milkwatch_edge.formats.cells import write_rows
+from milkwatch_edge.model.card import Classes, Training
+from milkwatch_edge.model.verdict import Classification, Verdict, bad
 from tests.rig.tiny_model import AXIS, spectrum, write_model
 
 TRAINED = [spectrum(fat) for fat in (3.01, 4.01, 5.01)]

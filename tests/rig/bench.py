@@ -6,15 +6,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from milkwatch_edge.batch import assess_batch
 from milkwatch_edge.config import HistoryConfig, InstrumentConfig
-from milkwatch_edge.connection import Message
-from milkwatch_edge.history import audit_log
-from milkwatch_edge.line import Line
-from milkwatch_edge.model import Model
-from milkwatch_edge.plant import Instrument
-from milkwatch_edge.schema import snapshot
-from milkwatch_edge.store import Store
+from milkwatch_edge.lines.line import Line
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.mqtt.connection import Message
+from milkwatch_edge.readings.assess import assess_batch
+from milkwatch_edge.readings.plant import Instrument
+from milkwatch_edge.store.history import audit_log
+from milkwatch_edge.store.schema import snapshot
+from milkwatch_edge.store.store import Store
 from tests.rig.tiny_model import spectrum
 
 

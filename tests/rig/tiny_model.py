@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from milkwatch_edge import card
-from milkwatch_edge.model import INPUT, open_session
+from milkwatch_edge.model import card
+from milkwatch_edge.model.runner import INPUT, open_session
 
 AXIS = np.linspace(1000.0, 1310.0, 32)
 T2_LIMIT, Q_LIMIT, HALF_WIDTH = 9.0, 1e-4, 0.1

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from milkwatch.estimator import Calibrator
     from milkwatch.reading import read_spectra
     from milkwatch.recipe import Recipe
-    from milkwatch_edge.model import Model
+    from milkwatch_edge.model.runner import Model
 
 __all__ = ["Calibrator", "InputError", "Model", "Recipe", "read_spectra"]
 
 # Loaded on first use: scikit-learn takes a second to import, and most commands do without it.
 _HOMES = {
     "Calibrator": "milkwatch.estimator",
-    "Model": "milkwatch_edge.model",
+    "Model": "milkwatch_edge.model.runner",
     "Recipe": "milkwatch.recipe",
     "read_spectra": "milkwatch.reading",
 }

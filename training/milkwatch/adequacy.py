@@ -5,9 +5,9 @@ import numpy as np
 from milkwatch.dataset import Dataset, Mask
 from milkwatch.recipe import Recipe
 from milkwatch.validation import Validation
-from milkwatch_edge.card import Classes
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.verdict import LARGEST
+from milkwatch_edge.model.card import Classes
+from milkwatch_edge.model.verdict import LARGEST
 
 FEWEST_SAMPLES = 10
 # The other columns of `predict`, and the other fields of the daemon's flat messages.

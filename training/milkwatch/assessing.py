@@ -3,10 +3,10 @@
 from milkwatch.columns import source
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import AxisError
-from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
-from milkwatch_edge.verdict import Verdict, bad
+from milkwatch_edge.model.card import AxisUnit, Signal
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import Verdict, bad
 
 
 def assess(model: Model, spectra: Spectra) -> list[Verdict]:

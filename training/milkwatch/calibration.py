@@ -28,7 +28,7 @@ from milkwatch.steps.base import Scales
 from milkwatch.validation import Validation
 from milkwatch.views import Chain, projected
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.verdict import refusals
+from milkwatch_edge.model.verdict import refusals
 
 
 @dataclass(frozen=True, eq=False)

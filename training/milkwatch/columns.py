@@ -8,9 +8,9 @@ import numpy as np
 
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.cells import key as key
-from milkwatch_edge.cells import number as number
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.cells import key as key
+from milkwatch_edge.formats.cells import number as number
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _BLANKS = {"", "-", "--", "–", "\u2014", "n/a", "#n/a", "n.a.", "na", "nan", "null"}

@@ -15,7 +15,7 @@ from milkwatch.calibration import Calibration
 from milkwatch.regressors import Regressor
 from milkwatch.steps.base import Scales, applied
 from milkwatch.views import Chain, folded_into, split
-from milkwatch_edge.model import INPUT
+from milkwatch_edge.model.runner import INPUT
 
 
 def graph(calibration: Calibration) -> onnx.ModelProto:

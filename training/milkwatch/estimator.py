@@ -18,9 +18,9 @@ from milkwatch.export import Labels, model_file
 from milkwatch.recipe import Recipe, read_recipe, with_options
 from milkwatch_edge.axis import Floats
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.frames import check_channels, fitted_axes
-from milkwatch_edge.model import Model
-from milkwatch_edge.output import MODEL, Output
+from milkwatch_edge.formats.files import MODEL, Output
+from milkwatch_edge.model.frames import check_channels, fitted_axes
+from milkwatch_edge.model.runner import Model
 
 
 class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):

@@ -16,7 +16,8 @@ from milkwatch.fingerprints import data_hash, fingerprints
 from milkwatch.guards import GUARDS
 from milkwatch.validation import errors
 from milkwatch_edge.axis import Floats, Indices
-from milkwatch_edge.card import (
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.model.card import (
     METADATA_KEY,
     Axis,
     AxisUnit,
@@ -28,8 +29,7 @@ from milkwatch_edge.card import (
     Target,
     Training,
 )
-from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 
 AGREEMENT = 1e-6  # of a target's SD, or of a statistic's limit
 LIBRARIES = ("milkwatch", "numpy", "scipy", "scikit-learn", "ndonnx", "onnx", "onnxruntime")

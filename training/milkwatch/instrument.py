@@ -18,8 +18,8 @@ from paho.mqtt.reasoncodes import ReasonCode
 from milkwatch.columns import samples, text
 from milkwatch.spectra import Spectra
 from milkwatch_edge.config import MqttConfig
-from milkwatch_edge.credentials import Credentials
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.mqtt.credentials import Credentials
 
 PATIENCE = 30.0
 WINDOW = 10  # unacknowledged messages; some MQTT 5 brokers take no more

@@ -15,9 +15,9 @@ from milkwatch.screening import Screening
 from milkwatch.search import AnySearch, Evidence
 from milkwatch.section import Section
 from milkwatch.steps import Ranges
-from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.card import AxisUnit, Signal
+from milkwatch_edge.model.runner import Model
 
 Interval = tuple[float, float]
 LARGEST_BYTES = 1 << 20

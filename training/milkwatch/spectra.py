@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from milkwatch_edge.axis import Floats, Indices, alignment
-from milkwatch_edge.card import AxisUnit, Signal
+from milkwatch_edge.model.card import AxisUnit, Signal
 
 ROWS_AT_ONCE = 256  # aligning copies each value up to four times
 

@@ -16,7 +16,7 @@ from milkwatch.recipe import Recipe
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.verdict import UNKNOWN
+from milkwatch_edge.model.verdict import UNKNOWN
 
 DAY = 86400
 

@@ -15,8 +15,8 @@ from milkwatch.parallel import Progress, across_cores
 from milkwatch.recipe import Recipe
 from milkwatch.screening import Exclusion, without
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import Errors
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.model.card import Errors
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.chart import Rule
+from milkwatch_edge.correction.control_chart import Rule
 
 
 @dataclass(frozen=True)

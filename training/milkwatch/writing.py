@@ -5,8 +5,8 @@ from typing import TextIO
 
 from milkwatch.columns import has
 from milkwatch.spectra import Spectra
-from milkwatch_edge.output import PLAIN_TABLE, Output
-from milkwatch_edge.table import PlainTable
+from milkwatch_edge.formats.files import PLAIN_TABLE, Output
+from milkwatch_edge.formats.table import PlainTable
 
 
 def save_table(spectra: Spectra, path: Path) -> Path:

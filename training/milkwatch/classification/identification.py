@@ -12,8 +12,8 @@ from milkwatch.dataset import Dataset, Mask
 from milkwatch.parallel import Progress, across_cores
 from milkwatch.views import Chain
 from milkwatch_edge.axis import Floats, Indices
-from milkwatch_edge.card import Classes
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.model.card import Classes
 
 CALIBRATED_SAMPLES = 10  # in every class, before the probabilities may be called calibrated
 MOST_CLASSES = 200

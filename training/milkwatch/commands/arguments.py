@@ -8,7 +8,7 @@ from pathlib import Path
 from milkwatch.columns import number
 from milkwatch.reading.sources import expanded
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.output import Kind, Output, report_kind
+from milkwatch_edge.formats.files import Kind, Output, report_kind
 
 MAX_COUNT = 10_000
 MIN_RATE = 1e-4

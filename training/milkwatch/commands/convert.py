@@ -14,8 +14,8 @@ from milkwatch.reading.combine import described
 from milkwatch.reading.sources import listed
 from milkwatch.spectra import Spectra
 from milkwatch.writing import write_table
-from milkwatch_edge.output import PLAIN_TABLE
-from milkwatch_edge.terminal import printable
+from milkwatch_edge.formats.files import PLAIN_TABLE
+from milkwatch_edge.formats.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

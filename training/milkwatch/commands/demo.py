@@ -22,11 +22,11 @@ from milkwatch.demo.view import Result, View
 from milkwatch.instrument import Client, connected, messages
 from milkwatch.simulate import TARGETS
 from milkwatch.spectra import Spectra
-from milkwatch_edge.card import Target
 from milkwatch_edge.config import MqttConfig
-from milkwatch_edge.credentials import load_credentials
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.card import Target
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.mqtt.credentials import load_credentials
 
 COUNT = 100
 RATE = 5.0

@@ -14,8 +14,8 @@ from milkwatch.columns import has
 from milkwatch.reading import Input, read_spectra
 from milkwatch.spectra import Spectra
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
-from milkwatch_edge.terminal import printable
+from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.model.runner import Model
 
 if TYPE_CHECKING:
     from milkwatch.recipe import Recipe

@@ -5,7 +5,7 @@ import sys
 
 from milkwatch.commands.arguments import add_model
 from milkwatch.commands.summary import print_summary
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

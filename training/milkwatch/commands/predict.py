@@ -8,10 +8,10 @@ from milkwatch.assessing import assess
 from milkwatch.columns import samples
 from milkwatch.commands.arguments import add_model, add_report, report_output
 from milkwatch.commands.inputs import add_spectra, spectra_for
-from milkwatch_edge.card import Card
-from milkwatch_edge.cells import Cell, write_rows
-from milkwatch_edge.model import Model
-from milkwatch_edge.verdict import UNKNOWN, Verdict
+from milkwatch_edge.formats.cells import Cell, write_rows
+from milkwatch_edge.model.card import Card
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import UNKNOWN, Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

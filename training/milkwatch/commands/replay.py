@@ -11,8 +11,8 @@ from milkwatch.commands import arguments
 from milkwatch.commands.inputs import add_input_recipe, add_spectra, input_recipe, spectra_of
 from milkwatch.instrument import BrokerError, NoBrokerError, connected, messages
 from milkwatch_edge.config import Level, MqttConfig, Topic, Topics
-from milkwatch_edge.credentials import Credentials, load_credentials
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.mqtt.credentials import Credentials, load_credentials
 
 RATE = 100.0
 # Each is a key of the daemon's [mqtt] table too, and means the same there.

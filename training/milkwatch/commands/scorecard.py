@@ -5,9 +5,9 @@ from typing import TextIO
 
 from milkwatch.commands.summary import aligned
 from milkwatch.verification import Chart, ClassResult, Figures, Profile, TargetResult, Verification
-from milkwatch_edge.chart import MEANINGS
-from milkwatch_edge.terminal import printable
-from milkwatch_edge.times import format_time
+from milkwatch_edge.correction.control_chart import MEANINGS
+from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.formats.times import format_time
 
 SIGNALS_LISTED = 5
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from milkwatch_edge.axis import checked, runs
-from milkwatch_edge.card import Card, Target
-from milkwatch_edge.terminal import printable
+from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.model.card import Card, Target
 
 
 def print_summary(card: Card, file: TextIO) -> None:

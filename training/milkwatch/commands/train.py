@@ -7,8 +7,8 @@ from pathlib import Path
 from milkwatch.commands.arguments import add_calibration_options, output, report_output
 from milkwatch.commands.inputs import add_reference, add_spectra, spectra_of
 from milkwatch.commands.summary import print_summary
-from milkwatch_edge.output import MODEL
-from milkwatch_edge.terminal import printable
+from milkwatch_edge.formats.files import MODEL
+from milkwatch_edge.formats.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.report.training import training_report
     from milkwatch.screening import Screening
     from milkwatch.training import train
-    from milkwatch_edge.model import Model
+    from milkwatch_edge.model.runner import Model
 
     inputs = [*args.spectra, args.reference, args.recipe]
     out = output(args.out, MODEL, [".onnx"], inputs)

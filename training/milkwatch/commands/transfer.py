@@ -7,8 +7,8 @@ from pathlib import Path
 from milkwatch.commands.arguments import output
 from milkwatch.commands.inputs import add_reading, input_of, read_paths
 from milkwatch.commands.summary import aligned
-from milkwatch_edge.output import MODEL
-from milkwatch_edge.terminal import printable
+from milkwatch_edge.formats.files import MODEL
+from milkwatch_edge.formats.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.transfer import transfer
     from milkwatch.transfer.pairs import omissions
     from milkwatch.transfer.record import TransferRecord
-    from milkwatch_edge.model import Model
+    from milkwatch_edge.model.runner import Model
 
     out = output(args.out, MODEL, [".onnx"], [args.model, *args.primary, *args.secondary])
     model = Model.load(args.model)

@@ -11,11 +11,11 @@ from milkwatch.commands.arguments import add_model, add_report, report_output
 from milkwatch.commands.inputs import add_reference, add_spectra, spectra_for
 from milkwatch.commands.scorecard import print_scorecard
 from milkwatch.verification import Criteria, Verification
-from milkwatch_edge.card import Card
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
-from milkwatch_edge.terminal import printable
-from milkwatch_edge.times import format_time
+from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.formats.times import format_time
+from milkwatch_edge.model.card import Card
+from milkwatch_edge.model.runner import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

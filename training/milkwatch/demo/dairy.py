@@ -6,7 +6,7 @@ import orjson
 
 from milkwatch.columns import numbers, samples, text
 from milkwatch.spectra import Spectra
-from milkwatch_edge.card import Target
+from milkwatch_edge.model.card import Target
 
 PRODUCT = "cheese milk"
 SPECIFICATION = {"fat": [3.5, 7.2], "protein": [3.4, 5.8]}

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from milkwatch.columns import has, numbers, samples, text
 from milkwatch.spectra import Spectra
-from milkwatch_edge.terminal import printable
-from milkwatch_edge.verdict import Quality
+from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.model.verdict import Quality
 
 COLOURS: Mapping[Quality, str] = {"good": "green", "uncertain": "bold yellow", "bad": "bold red"}
 LAST = 10  # readings over which the drift is summed up

@@ -10,8 +10,8 @@ from milkwatch.dataset import codes
 from milkwatch.evidence.figures import means
 from milkwatch.verification import ClassResult
 from milkwatch_edge.axis import Indices
-from milkwatch_edge.card import Classes
-from milkwatch_edge.verdict import Verdict
+from milkwatch_edge.model.card import Classes
+from milkwatch_edge.model.verdict import Verdict
 
 FOREIGN = -1
 

@@ -10,7 +10,7 @@ from scipy.special import fdtrc, fdtri, stdtr, stdtrit
 from milkwatch.dataset import Mask, codes
 from milkwatch.verification import Chart, ChartPoint, Checks, Figures, Significance
 from milkwatch_edge.axis import Floats, Indices
-from milkwatch_edge.chart import ACTION, WARNING, signals
+from milkwatch_edge.correction.control_chart import ACTION, WARNING, signals
 
 ALPHA = 0.05
 FEWEST_SAMPLES = 3

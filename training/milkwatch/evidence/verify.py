@@ -16,10 +16,10 @@ from milkwatch.fingerprints import fingerprints
 from milkwatch.spectra import Spectra
 from milkwatch.verification import Acceptance, Criteria, Figures, Points, TargetResult, Verification
 from milkwatch_edge.axis import Floats, Indices, alignment
-from milkwatch_edge.card import Card, Target
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
-from milkwatch_edge.verdict import LARGEST, Verdict
+from milkwatch_edge.model.card import Card, Target
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import LARGEST, Verdict
 
 FEWEST_FOR_A_LIMIT = 20  # samples; their RMSEP is still uncertain by about a sixth
 MOST_BAD = 0.05  # the share of readings

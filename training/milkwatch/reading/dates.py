@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.times import format_time, parse_time
+from milkwatch_edge.formats.times import format_time, parse_time
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _EPOCH = re.compile(r"(\d{9,10}|\d{13})(\.\d*)?")

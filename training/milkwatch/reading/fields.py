@@ -10,8 +10,8 @@ from milkwatch.reading.dates import iso_times
 from milkwatch.reading.decimals import OTHER, Decimals, booked, is_number, marks_shown, readings
 from milkwatch.reading.headers import is_numbering, names_axis, roughly
 from milkwatch.reading.settings import Input
-from milkwatch_edge.cells import unguarded
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.cells import unguarded
 
 ALIASES = {
     "sample": re.compile(r"sample[.-]?(id|name|no\.?|nr\.?|number|code|#)|id"),

@@ -9,8 +9,8 @@ import numpy as np
 from milkwatch.columns import is_blank, key
 from milkwatch.reading.decimals import OTHER, Decimals, is_number, marks_shown, readings
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.model.card import AxisUnit, Signal
 
 _UNITS: dict[AxisUnit, str] = {
     "nm": r"nm|nanomet(?:er|re)s?",

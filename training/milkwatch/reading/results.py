@@ -13,8 +13,8 @@ from milkwatch.reading.headers import channels
 from milkwatch.reading.rows import Grid, NoTableError, Row
 from milkwatch.reading.settings import Input
 from milkwatch.spectra import Spectra
-from milkwatch_edge.cells import unguarded
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.cells import unguarded
 
 MAX_NUMBERED = 8  # a header with more positions than this is one of spectra
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import AxisUnit, Signal
+from milkwatch_edge.model.card import AxisUnit, Signal
 
 
 @dataclass(frozen=True)

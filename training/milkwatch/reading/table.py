@@ -15,8 +15,8 @@ from milkwatch.reading.rows import Grid, Row
 from milkwatch.reading.settings import Input, Ramp
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.cells import unguarded
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.cells import unguarded
 
 MAX_VALUES = 250_000_000
 BLOCK_COLUMNS = 50

@@ -14,8 +14,8 @@ from milkwatch.reading.rows import Grid, Row
 from milkwatch.reading.settings import Input
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.model.card import AxisUnit, Signal
 
 BLOCK_CELLS = 2000
 _RAW_SIGNAL = re.compile(r"signal|intensity|counts|energy", re.IGNORECASE)

@@ -6,8 +6,8 @@ import numpy as np
 
 from milkwatch.report.page import Cell, Figure, Finding, Table, Tone, figure
 from milkwatch_edge.axis import Floats, Indices
-from milkwatch_edge.card import Classes
-from milkwatch_edge.plot import GREY, Dots, Line, Rule, Scale, Spans
+from milkwatch_edge.formats.plot import GREY, Dots, Line, Rule, Scale, Spans
+from milkwatch_edge.model.card import Classes
 
 BINS = 8
 RANKED = 10

@@ -13,7 +13,7 @@ from milkwatch.fingerprints import data_hash
 from milkwatch.recipe import Recipe
 from milkwatch.report.page import Cell, Figure, Finding, Section, Table, amount, figure, page, with_unit
 from milkwatch.report.record import identity, recipe_listing
-from milkwatch_edge.plot import BLUE, GREY, INK, PALE, Dots, Line, Scale, Spans
+from milkwatch_edge.formats.plot import BLUE, GREY, INK, PALE, Dots, Line, Scale, Spans
 
 HEADER = ("Recipe", "RMSE", "Median error", "Difference (95%)", "Test", "Corrected p", "Cohen's d", "Verdict")
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import jinja2
 
-from milkwatch_edge.plot import Layer, Scale, chart
+from milkwatch_edge.formats.plot import Layer, Scale, chart
 
 HALF, WIDE = 370, 760  # a figure's pixels
 MOST_ROWS = 200

@@ -31,10 +31,10 @@ from milkwatch.spectra import Spectra
 from milkwatch.steps import Ranges, Step
 from milkwatch.views import Views
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import Card, Classes, Target
-from milkwatch_edge.model import Model
-from milkwatch_edge.plot import Rule, Scale
-from milkwatch_edge.verdict import UNKNOWN, Verdict
+from milkwatch_edge.formats.plot import Rule, Scale
+from milkwatch_edge.model.card import Card, Classes, Target
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import UNKNOWN, Verdict
 
 DETAILED = 3
 

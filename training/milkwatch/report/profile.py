@@ -8,7 +8,7 @@ import numpy as np
 from milkwatch.report.page import Block, Cell, Figure, Table, figure, with_unit
 from milkwatch.report.residuals import marked
 from milkwatch.verification import Profile
-from milkwatch_edge.plot import Area, Line, Rule, Scale, Spans
+from milkwatch_edge.formats.plot import Area, Line, Rule, Scale, Spans
 
 
 def profile_blocks(profile: Profile, unit: str | None) -> Iterator[Block]:

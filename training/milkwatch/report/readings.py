@@ -12,10 +12,10 @@ from milkwatch.report.page import Block, Finding, Section, Table, Tone
 from milkwatch.report.record import record
 from milkwatch.report.spectra import UNITS, broken, raw, readable, spread
 from milkwatch.spectra import Spectra
-from milkwatch_edge.card import Axis, Card
-from milkwatch_edge.model import Model
-from milkwatch_edge.plot import ORANGE, Line
-from milkwatch_edge.verdict import Verdict
+from milkwatch_edge.formats.plot import ORANGE, Line
+from milkwatch_edge.model.card import Axis, Card
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import Verdict
 
 MEANINGS = {
     "t2": "T² over its limit",

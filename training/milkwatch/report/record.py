@@ -8,7 +8,7 @@ import tomli_w
 from milkwatch.report.page import Listing, Section, Table
 from milkwatch.report.spectra import UNITS
 from milkwatch.spectra import Spectra
-from milkwatch_edge.card import Card
+from milkwatch_edge.model.card import Card
 
 
 def axis_text(card: Card) -> str:

@@ -9,10 +9,10 @@ from milkwatch.dataset import Mask
 from milkwatch.report.page import Figure, figure, with_unit
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import Limits, Target
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.plot import GREY, ORANGE, Dots, Line, Rule, Scale
-from milkwatch_edge.verdict import Verdict
+from milkwatch_edge.formats.plot import GREY, ORANGE, Dots, Line, Rule, Scale
+from milkwatch_edge.model.card import Limits, Target
+from milkwatch_edge.model.verdict import Verdict
 
 
 def timeline(spectra: Spectra) -> tuple[Scale, Floats]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from milkwatch.report.page import Figure, figure
 from milkwatch_edge.axis import Floats, Indices, runs
-from milkwatch_edge.card import Axis
-from milkwatch_edge.plot import Line, Scale
-from milkwatch_edge.verdict import refusals
+from milkwatch_edge.formats.plot import Line, Scale
+from milkwatch_edge.model.card import Axis
+from milkwatch_edge.model.verdict import refusals
 
 if TYPE_CHECKING:  # the steps import scikit-learn, which `validate` does without
     from milkwatch.steps import Step

@@ -25,8 +25,8 @@ from milkwatch.report.usage import sensitivities, usage
 from milkwatch.spectra import Spectra
 from milkwatch.views import Chain, describe
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import Card, Errors, Target
-from milkwatch_edge.plot import GREY, INK, ORANGE, Dots, Line, Scale
+from milkwatch_edge.formats.plot import GREY, INK, ORANGE, Dots, Line, Scale
+from milkwatch_edge.model.card import Card, Errors, Target
 
 TYPICAL = 200  # spectra that stand for the set
 STAGE_LINES = 160  # in all the figures of steps together, which bounds the file

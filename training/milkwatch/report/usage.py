@@ -7,8 +7,8 @@ import numpy as np
 from milkwatch.report.page import Figure, figure
 from milkwatch.report.spectra import broken, spectral_scale
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import Axis
-from milkwatch_edge.plot import Area, Line, Scale
+from milkwatch_edge.formats.plot import Area, Line, Scale
+from milkwatch_edge.model.card import Axis
 
 BANDS = 128
 STARTS = 3

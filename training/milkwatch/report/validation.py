@@ -11,11 +11,11 @@ from milkwatch.report.profile import profile_blocks
 from milkwatch.report.record import simulation_warnings
 from milkwatch.spectra import Spectra
 from milkwatch.verification import Chart, ClassResult, TargetResult, Verification
-from milkwatch_edge.card import Target
-from milkwatch_edge.chart import MEANINGS
-from milkwatch_edge.model import Model
-from milkwatch_edge.plot import PALE, Area, Rule, Scale
-from milkwatch_edge.verdict import Verdict
+from milkwatch_edge.correction.control_chart import MEANINGS
+from milkwatch_edge.formats.plot import PALE, Area, Rule, Scale
+from milkwatch_edge.model.card import Target
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import Verdict
 
 LABELS = ("Good", "Flagged")
 FIGURES = {

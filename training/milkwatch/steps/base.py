@@ -13,7 +13,7 @@ from milkwatch.arrays import Array, namespace
 from milkwatch.dataset import Dataset
 from milkwatch.part import Part
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.frames import check_channels, fitted_axes
+from milkwatch_edge.model.frames import check_channels, fitted_axes
 
 TINY = 1e-150  # the least divisor: a spectrum with nothing to normalise gives zeros, not NaN
 

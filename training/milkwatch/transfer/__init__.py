@@ -14,7 +14,7 @@ from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.wrapping import model_file
 from milkwatch_edge.axis import AxisError, Floats, alignment
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.runner import Model
 
 __all__ = ["transfer"]
 

@@ -17,8 +17,8 @@ from milkwatch.transfer.standardisation import Filters, Setting, settings
 from milkwatch.transfer.trial import PREDICTIONS, Outputs, Trial, predictions
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import Model
-from milkwatch_edge.verdict import LARGEST
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import LARGEST
 
 AVERAGED = 5  # the best settings, whose mean is steadier than the winner on so few samples
 ODD = 5  # a pair with this many times the usual misfit is not one sample measured soundly twice

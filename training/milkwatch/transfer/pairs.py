@@ -11,7 +11,7 @@ from milkwatch.dataset import Mask, codes
 from milkwatch.spectra import Spectra
 from milkwatch_edge.axis import Floats, Indices
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.verdict import refusals
+from milkwatch_edge.model.verdict import refusals
 
 FEWEST_PAIRS = 8
 MOST_FOLDS = 30

@@ -2,7 +2,7 @@
 
 from milkwatch.guards import GUARDS
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.model import INPUT, Model, open_session
+from milkwatch_edge.model.runner import INPUT, Model, open_session
 
 
 class Parent(Model):

@@ -4,8 +4,8 @@ import numpy as np
 
 from milkwatch.transfer.fitting import Transfer
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import Record
-from milkwatch_edge.model import Model
+from milkwatch_edge.model.card import Record
+from milkwatch_edge.model.runner import Model
 
 
 class Disagreement(Record):

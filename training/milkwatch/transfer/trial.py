@@ -11,8 +11,8 @@ from milkwatch.intervals import distance
 from milkwatch.transfer.pairs import Pairs
 from milkwatch.transfer.standardisation import Filters, Setting, Standardiser
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.model import Model
-from milkwatch_edge.verdict import LARGEST
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import LARGEST
 
 PREDICTIONS = ("values", "probabilities")
 BATCH = 8  # scans mapped at once: more save little time, and each holds a spectrum for every candidate

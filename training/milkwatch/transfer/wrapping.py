@@ -16,9 +16,9 @@ from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.record import describe, rms
 from milkwatch.transfer.trial import Outputs
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import Axis, Card, Errors, Probe
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model import INPUT, Model
+from milkwatch_edge.model.card import Axis, Card, Errors, Probe
+from milkwatch_edge.model.runner import INPUT, Model
 
 
 def model_file(parent: Parent, transfer: Transfer, secondary: Spectra, name: str) -> bytes:

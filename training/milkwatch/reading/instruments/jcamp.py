@@ -14,8 +14,8 @@ from milkwatch.reading.instruments.jcamp_numbers import PLAIN, Line, ordinates, 
 from milkwatch.reading.instruments.stacking import stacked
 from milkwatch.reading.scans import Scans
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.model.card import AxisUnit, Signal
 
 FORMAT = "JCAMP-DX"
 MAX_VALUES = 50_000_000  # repeats let a few bytes stand for any number of values

@@ -20,7 +20,7 @@ from milkwatch.reading.instruments.fields import (
 )
 from milkwatch.reading.instruments.stacking import stacked
 from milkwatch.reading.scans import Scans
-from milkwatch_edge.card import AxisUnit, Signal
+from milkwatch_edge.model.card import AxisUnit, Signal
 
 FORMAT = "OMNIC"
 SPECTRA, SERIES = b"Spectral Data File", b"Spectral Exte File"

@@ -22,7 +22,7 @@ from milkwatch.reading.instruments.fields import (
 )
 from milkwatch.reading.scans import Scans
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import AxisUnit, Signal
+from milkwatch_edge.model.card import AxisUnit, Signal
 
 FORMAT = "Bruker OPUS"
 MAGIC = b"\n\n\xfe\xfe"

@@ -12,7 +12,7 @@ from milkwatch.reading.instruments.fields import Unreadable, iso_time, numbers, 
 from milkwatch.reading.instruments.stacking import stacked
 from milkwatch.reading.scans import Scans
 from milkwatch_edge.axis import Floats
-from milkwatch_edge.card import AxisUnit, Signal
+from milkwatch_edge.model.card import AxisUnit, Signal
 
 FORMAT = "Thermo SPC"
 NEW, BIG_ENDIAN, OLD = b"K", b"L", b"M"

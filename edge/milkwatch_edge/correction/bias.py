@@ -1,0 +1,83 @@
+"""Tracking a drifting bias from a few noisy lab results, some of which are wrong."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from milkwatch_edge.formats.times import DAY
+
+# All in units of the noise's variance. Nobody knows how fast an instrument drifts, so three Kalman filters assume
+# three rates for each day, and each counts as much as it has foreseen the lab's results.
+DRIFTS = (0.005, 0.05, 0.2)
+LEAST_DAYS, MOST_DAYS = 0.25, 10.0  # what the time between two results counts for
+START = 0.5  # the bias's variance before any result
+MEMORY = 0.97  # how much of a filter's record carries over to the next result
+CLIP = 2.0  # SDs: a larger surprise moves the estimate no further
+GROSS = 4.0  # SDs: a surprise this large is ignored, unless the results before it agreed with it
+PRIOR_RESULTS = 8  # how many results the model's own held-out error counts for
+
+
+@dataclass(frozen=True, slots=True)
+class Bias:
+    """Predicted minus true, with its SD; and `sep`, the scatter of single results about it."""
+
+    value: float
+    sd: float
+    sep: float
+
+    @property
+    def likely(self) -> float:
+        """The value, shrunk to 0 as far as it could be chance."""
+        return self.value * max(0.0, 1 - (self.sd / self.value) ** 2) if self.value else 0.0
+
+
+def estimate(times: Sequence[float], errors: Sequence[float], rmse: float) -> Bias:
+    """From errors (predicted minus lab) in their readings' order, and the model's held-out RMSE."""
+    sep = _scatter(errors, rmse)
+    days = [min(max((b - a) / DAY, LEAST_DAYS), MOST_DAYS) for a, b in pairwise([*times[:1], *times])]
+    runs = [_filtered(days, [error / sep for error in errors], drift) for drift in DRIFTS]
+    best = max(score for score, _, _ in runs)
+    weights = [math.exp(score - best) for score, _, _ in runs]
+    shares = [
+        (weight / sum(weights), level, variance)
+        for weight, (_, level, variance) in zip(weights, runs, strict=True)
+    ]
+    mean = sum(share * level for share, level, _ in shares)
+    spread = sum(share * (variance + (level - mean) ** 2) for share, level, variance in shares)
+    return Bias(mean * sep, math.sqrt(spread) * sep, sep)
+
+
+def _scatter(errors: Sequence[float], rmse: float) -> float:
+    """From differences between near neighbours, in which the bias cancels; and from `rmse` while there are few."""
+    jumps = sorted(abs(b - a) for lag in (1, 2) for a, b in zip(errors, errors[lag:], strict=False))
+    if len(errors) < 5:
+        return rmse
+    # Of normal noise, a third of such differences are under 0.609 SDs. Wrong results hardly move that point.
+    seen = max(jumps[len(jumps) // 3] / 0.609, rmse / 2)
+    return float(rmse * (seen / rmse) ** (len(errors) / (len(errors) + PRIOR_RESULTS)))
+
+
+def _filtered(days: Sequence[float], errors: Sequence[float], drift: float) -> tuple[float, float, float]:
+    """A random walk's log likelihood, level and variance, for errors whose noise has a variance of 1."""
+    score, level, variance, strays = 0.0, 0.0, START, list[float]()
+    for elapsed, error in zip(days, errors, strict=True):
+        variance += drift * elapsed
+        sd = math.sqrt(variance + 1)
+        surprise = (error - level) / sd
+        score = MEMORY * score - math.log(sd) - min(surprise**2, GROSS**2) / 2
+        if abs(surprise) <= GROSS:
+            gain, strays = variance / sd**2, []
+            level += gain * sd * min(max(surprise, -CLIP), CLIP)
+            variance *= 1 - gain
+        elif (
+            len(strays := [*strays[-2:], error]) == 3
+            and max(strays) - min(strays) < GROSS + abs(error - level) / 4
+        ):
+            level, variance, strays = (
+                median(strays),
+                0.5,
+                [],
+            )  # three in a row agree: the instrument has jumped
+    return score, level, variance

@@ -1,0 +1,1 @@
+"""The running daemon: its start and end, the loop, reloads, and what systemd expects of it."""

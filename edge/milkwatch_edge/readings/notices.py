@@ -1,0 +1,99 @@
+"""The two other kinds of message that a line sends: its state, from the PLC, and results from the lab."""
+
+import codecs
+from difflib import get_close_matches
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from milkwatch_edge.formats.cells import key
+from milkwatch_edge.model.verdict import LARGEST
+from milkwatch_edge.readings.payload import LONGEST_ID, PADDING, text_id
+
+LARGEST_NOTICE = 1 << 16
+MOST_LAB_VALUES = 100
+NEAR_MATCH = 0.65  # difflib's ratio: `modus` has 0.67 with `mode`, and `prod` 0.73 with `product`
+Mode = Literal["production", "cleaning", "idle"]
+Id = Annotated[str | None, BeforeValidator(lambda value: text_id(value) or None)]
+LabValue = Annotated[float, Field(strict=True, gt=-LARGEST, lt=LARGEST)]
+
+
+class Notice(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _match_keys(cls, message: object) -> object:
+        """Keys match in any case. Unknown ones are ignored, unless one may stand for a field that is missing."""
+        if not isinstance(message, dict):
+            return message
+        given = {key(name): value for name, value in message.items()}
+        for name, value in message.items():
+            if key(name) in cls.model_fields and value != given[key(name)]:
+                raise ValueError(f"it has `{key(name)}` twice")
+        missing = cls.model_fields.keys() - given.keys()
+        for name, value in given.items():
+            if name not in cls.model_fields and (field := cls._meant_by(name, value, missing)):
+                raise ValueError(f"it has {name[:80]!r} and no `{field}`")
+        return given
+
+    @classmethod
+    def _meant_by(cls, name: str, value: object, missing: set[str]) -> str | None:
+        """The missing field that an unknown key may stand for, where ignoring that key would do harm."""
+        return None
+
+
+class Switch(Notice):
+    """What is left out stays as it was. A product that is null or empty means that there is none."""
+
+    mode: Annotated[
+        Mode | None, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+    ] = None
+    product: Id = None
+
+    @classmethod
+    def _meant_by(cls, name: str, value: object, missing: set[str]) -> str | None:
+        """As with `prodcut`, `lineMode` or `"state": "cleaning"`."""
+        for field in sorted(missing):
+            if field in name or get_close_matches(name, [field], cutoff=NEAR_MATCH):
+                return field
+        if "mode" in missing and isinstance(value, str) and key(value) in get_args(Mode):
+            return "mode"
+        return None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.mode is None and "product" not in self.model_fields_set:
+            raise ValueError("it has neither `mode` nor `product`")
+        return self
+
+
+class Reference(Notice):
+    """A value of null withdraws an earlier one."""
+
+    uid: Id = None
+    id: Id = None
+    time: Annotated[str | float | None, BeforeValidator(lambda v: v or None)] = None
+    values: dict[Annotated[str, Field(min_length=1, max_length=LONGEST_ID)], LabValue | None] = Field(
+        min_length=1, max_length=MOST_LAB_VALUES
+    )
+
+    @model_validator(mode="after")
+    def _names_a_reading(self) -> Self:
+        if self.uid is None and self.id is None and self.time is None:
+            raise ValueError("it has none of `uid`, `id` and `time`")
+        if len(set(map(key, self.values)) - {""}) < len(self.values):
+            raise ValueError("a name in `values` is blank, or is there twice")
+        return self
+
+
+def parse_notice[N: Notice](kind: type[N], payload: bytes) -> N:
+    """Raises ValueError with a short reason, on one line."""
+    if len(payload) > LARGEST_NOTICE:
+        raise ValueError("it is over 64 KiB")
+    try:
+        return kind.model_validate_json(payload.removeprefix(codecs.BOM_UTF8).rstrip(PADDING))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))[:80]
+        raise ValueError(f"{place!r}: " * bool(place) + first["msg"].removeprefix("Value error, ")) from None

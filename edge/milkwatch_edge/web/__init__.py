@@ -1,0 +1,1 @@
+"""The HTTP server: the read-only status page, `/health` and `/metrics`."""
