@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.cohort import DATA
 from benchmarks.cost import side_by_side
-from milkwatch.reading import read_spectra
+from milkwatch.io import read_spectra
 from milkwatch.steps import ALS
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.runner import open_session
 
 TIMED = 8  # spectra, one at a time as the line sends them

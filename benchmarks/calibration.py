@@ -17,11 +17,11 @@ from benchmarks.parts import run_parts
 from benchmarks.peers import run_peer
 from benchmarks.recipes import fit
 from milkwatch import columns
-from milkwatch.recipe import Recipe
+from milkwatch.calibration.recipe import Recipe
+from milkwatch.data.spectra import Spectra
 from milkwatch.simulate import TARGETS, simulate_milk
-from milkwatch.spectra import Spectra
-from milkwatch.training import train
-from milkwatch_edge.axis import Floats
+from milkwatch.train import train
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.runner import Model
 
 PEERS = ("pls", "aom_blender", "spectoprep")

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from milkwatch import columns
-from milkwatch.reading import read_spectra
-from milkwatch.spectra import Spectra
-from milkwatch_edge.axis import Floats
+from milkwatch.data.spectra import Spectra
+from milkwatch.io import read_spectra
+from milkwatch_edge.arrays import Floats
 
 DATA = Path(os.environ.get("MILKWATCH_DATA", Path(__file__).parents[2] / "shared/data")).resolve()
 COHORT = {

@@ -15,8 +15,8 @@ from tempfile import TemporaryFile
 
 import psutil
 
-from milkwatch.spectra import Spectra
-from milkwatch.writing import save_table
+from milkwatch.data.spectra import Spectra
+from milkwatch.io.writing import save_table
 
 
 @dataclass(frozen=True)

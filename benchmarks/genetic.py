@@ -12,10 +12,10 @@ import numpy as np
 from sklearn.cross_decomposition import PLSRegression
 from threadpoolctl import threadpool_limits
 
-from milkwatch.dataset import Dataset, Mask
+from milkwatch.data.dataset import Dataset
 from milkwatch.steps.selectors import Genetic
 from milkwatch.steps.subsets import COMPONENTS, Subsets, binned, stretches
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 
 ROWS, CHANNELS, SAMPLES = 197, 14_416, 42
 PLANTED = (1050.0, 1540.0, 2850.0)  # /cm

@@ -20,10 +20,10 @@ from benchmarks.cost import side_by_side
 from benchmarks.parts import run_parts
 from benchmarks.recipes import MODELS
 from milkwatch import columns
-from milkwatch.recipe import Recipe, read_recipe, with_options
-from milkwatch.spectra import Spectra
-from milkwatch.training import train
-from milkwatch_edge.axis import Floats
+from milkwatch.calibration.recipe import Recipe, read_recipe, with_options
+from milkwatch.data.spectra import Spectra
+from milkwatch.train import train
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.runner import Model
 
 SETS = ("meat", "mayonnaise", "strawberry", "milk_powder", "epa_gases")

@@ -15,7 +15,7 @@ from benchmarks.parts import run_parts
 from benchmarks.stand import resident_mb
 from milkwatch import columns
 from milkwatch.simulate import TARGETS, simulate_milk
-from milkwatch.training import train
+from milkwatch.train import train
 from tests.rig.broker import Mosquitto
 from tests.rig.client import Collector
 from tests.rig.daemon import Daemon

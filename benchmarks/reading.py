@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 
 from benchmarks.cost import side_by_side
-from milkwatch.reading import read_spectra
+from milkwatch.io import read_spectra
 from milkwatch.simulate import simulate_milk
 
 ROWS, DISTINCT = 10_000, 100

@@ -15,14 +15,14 @@ from benchmarks.cost import train_command
 from benchmarks.parts import run_parts
 from benchmarks.peers import run_peer
 from milkwatch import columns
-from milkwatch.blend import predict
-from milkwatch.folds import with_duplicates_joined
-from milkwatch.recipe import Recipe, read_recipe
+from milkwatch.calibration.cross_validation import attempts
+from milkwatch.calibration.recipe import Recipe, read_recipe
+from milkwatch.data.folds import with_duplicates_joined
+from milkwatch.data.spectra import Spectra
+from milkwatch.pipelines.blend import predict
 from milkwatch.search import Stages
-from milkwatch.spectra import Spectra
-from milkwatch.training import dataset
-from milkwatch.validation import attempts
-from milkwatch_edge.axis import Floats
+from milkwatch.train import dataset
+from milkwatch_edge.arrays import Floats
 
 MODELS = Path(__file__).parents[1] / "models"
 RECIPES = ("default", "pls", "aom-pls", "aom-ridge", "aom-blend", "bayesian", "whey-svr", "fatty-acid")

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from benchmarks.cohort import COHORT, split
 from benchmarks.parts import run_parts
-from milkwatch.assessing import assess
-from milkwatch.evidence.verify import verify
-from milkwatch.recipe import Recipe
+from milkwatch.calibration.recipe import Recipe
 from milkwatch.simulate import TARGETS, simulate_milk
-from milkwatch.training import train
+from milkwatch.train import train
+from milkwatch.validation.assessing import assess
+from milkwatch.validation.verify import verify
 from milkwatch_edge.model.runner import Model
 
 SPECTRA = 10_000

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.cost import train_command
 from milkwatch.simulate import TARGETS, simulate_milk
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from tests.rig.broker import SHIPPED_LIMITS, Mosquitto
 from tests.rig.client import Collector
 from tests.rig.daemon import Daemon

@@ -12,7 +12,7 @@ from benchmarks.cost import side_by_side
 from benchmarks.parts import run_parts
 from milkwatch import columns
 from milkwatch.simulate import simulate_milk
-from milkwatch.training import train
+from milkwatch.train import train
 from milkwatch.transfer import transfer
 from milkwatch_edge.model.runner import Model
 

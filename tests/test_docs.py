@@ -11,7 +11,7 @@ import pytest
 
 import milkwatch.cli
 import milkwatch_edge.cli
-from milkwatch.recipe import Recipe, read_recipe
+from milkwatch.calibration.recipe import Recipe, read_recipe
 from milkwatch_edge.config import Config, load_config
 from milkwatch_edge.readings.notices import Reference, Switch, parse_notice
 from tests.rig.bench import Bench
@@ -89,7 +89,7 @@ def command_lines(page):
 def test_a_command_line_is_accepted(example, monkeypatch):
     program, command, *arguments = shlex.split(example)
     if program == "milkwatch":
-        monkeypatch.setattr(f"milkwatch.commands.{command}.run", lambda _: 0)
+        monkeypatch.setattr(f"milkwatch.cli.{command}.run", lambda _: 0)
     else:
         idle = wraps(getattr(milkwatch_edge.cli, command))(lambda _: None)
         monkeypatch.setattr(milkwatch_edge.cli, command, idle)

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+AxisUnit = Literal["nm", "cm-1", "um"]
+Signal = Literal["absorbance", "transmittance", "reflectance"]
 
 GAP = 2.5  # a step this many times the one beside it is a gap
 COARSEST = 2.05  # a spectrum's step may be twice the model's, plus rounding

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from milkwatch.cli import main as lab
+from milkwatch.cli.main import main as lab
 from milkwatch_edge.cli import main
 from milkwatch_edge.config import load_config
 from milkwatch_edge.formats.cells import write_rows

@@ -7,16 +7,18 @@ import pytest
 from joblib import parallel_config
 from threadpoolctl import threadpool_limits
 
-from milkwatch import blend, export, validation
-from milkwatch.calibration import calibrate
-from milkwatch.dataset import Dataset
-from milkwatch.export import Labels, model_file
-from milkwatch.folds import folds
-from milkwatch.reading import read_spectra
-from milkwatch.recipe import Recipe, with_options
+from milkwatch.calibration import cross_validation as validation
+from milkwatch.calibration.fitting import calibrate
+from milkwatch.calibration.recipe import Recipe, with_options
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.folds import folds
+from milkwatch.export import model_file as export
+from milkwatch.export.model_file import Labels, model_file
+from milkwatch.io import read_spectra
+from milkwatch.pipelines import blend
 from milkwatch.search import Evidence, Stages
 from milkwatch.simulate import SOLIDS, simulate_milk
-from milkwatch.training import dataset
+from milkwatch.train import dataset
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model
 from tests.rig.milk import CHANNELS, QUICK, milk, shuffled

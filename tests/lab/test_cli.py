@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from milkwatch.cli import COMMANDS, main
-from milkwatch.commands import inspect
+from milkwatch.cli import inspect
+from milkwatch.cli.main import COMMANDS, main
 
 
 def python(code):
@@ -14,7 +14,7 @@ def python(code):
 def imported_by(*argv):
     code = f"""
 import atexit, sys
-from milkwatch.cli import main
+from milkwatch.cli.main import main
 atexit.register(lambda: print(*sys.modules, file=sys.stderr))
 main({list(argv)})"""
     return set(python(code).stderr.split())

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from milkwatch import columns
-from milkwatch.spectra import Spectra
+from milkwatch.data.spectra import Spectra
 from milkwatch_edge.errors import InputError
 
 

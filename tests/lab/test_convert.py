@@ -10,11 +10,11 @@ import numpy as np
 import openpyxl
 import pytest
 
-from milkwatch.cli import main
+from milkwatch.cli.main import main
 from milkwatch.columns import numbers, times
-from milkwatch.reading import Input, read_spectra
-from milkwatch.training import train
-from milkwatch.writing import save_table
+from milkwatch.io import Input, read_spectra
+from milkwatch.io.writing import save_table
+from milkwatch.train import train
 from milkwatch_edge.errors import InputError
 from tests.rig.milk import QUICK, table
 

@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
-from milkwatch.cli import main
-from milkwatch.demo.data import earlier_and_later
+from milkwatch.cli.demo.data import earlier_and_later
+from milkwatch.cli.main import main
 from milkwatch.simulate import simulate_milk
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import write_rows
@@ -49,11 +49,11 @@ def quick(tmp_path):
     program = f"""
 import pathlib, signal, sys, types
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
-from milkwatch.cli import main
+from milkwatch.cli.main import main
 def train(spectra, targets, **_):
     assert (len(spectra), targets) == (42, ["fat", "protein"])
     return pathlib.Path({str(write_model(tmp_path / "tiny.onnx"))!r}).read_bytes(), None
-sys.modules["milkwatch.training"] = types.SimpleNamespace(train=train)
+sys.modules["milkwatch.train"] = types.SimpleNamespace(train=train)
 sys.exit(main())"""
     return "-c", program, "demo", "--data", tmp_path / "milk.csv"
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from milkwatch.evidence.figures import Readings, chart, checks, figures
-from milkwatch.evidence.profile import Design, profile, tolerance
-from milkwatch.verification import Criteria
+from milkwatch.validation.figures import Readings, chart, checks, figures
+from milkwatch.validation.profile import Design, profile, tolerance
+from milkwatch.validation.results import Criteria
 from milkwatch_edge.correction.control_chart import broken_rules, signals
 from milkwatch_edge.errors import InputError
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from milkwatch.dataset import Dataset
-from milkwatch.folds import folds, with_duplicates_joined
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.folds import folds, with_duplicates_joined
 from milkwatch.simulate import simulate_milk
-from milkwatch.training import dataset
+from milkwatch.train import dataset
 from milkwatch_edge.errors import InputError
 from tests.rig.milk import milk, table
 

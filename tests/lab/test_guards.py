@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from milkwatch.calibration import calibrate
-from milkwatch.dataset import Dataset, Membership
-from milkwatch.export import Labels, model_file
-from milkwatch.recipe import Recipe
-from milkwatch.spectra import Spectra
+from milkwatch.calibration.fitting import calibrate
+from milkwatch.calibration.recipe import Recipe
+from milkwatch.data.dataset import Dataset, Membership
+from milkwatch.data.spectra import Spectra
+from milkwatch.export.model_file import Labels, model_file
 from milkwatch.transfer import transfer
 from milkwatch_edge.model.runner import Model
 

@@ -13,19 +13,19 @@ import xgboost
 from sklearn import metrics
 from sklearn.ensemble import RandomForestClassifier
 
+from milkwatch.calibration.recipe import Recipe, read_recipe, with_options
 from milkwatch.classification.classifiers import CLASSIFIERS, Forest, XGBoost, even_weights, softmax
 from milkwatch.classification.identification import one_hot
 from milkwatch.classification.search import Chosen, Classification
-from milkwatch.cli import main
-from milkwatch.compiler import folded_projection
-from milkwatch.confusion import class_figures
-from milkwatch.folds import folds
-from milkwatch.recipe import Recipe, read_recipe, with_options
+from milkwatch.cli.main import main
+from milkwatch.data.folds import folds
+from milkwatch.export.compiler import folded_projection
+from milkwatch.io.writing import save_table
+from milkwatch.numerics.confusion import class_figures
+from milkwatch.pipelines.views import Views
 from milkwatch.regressors.trees import ruler
 from milkwatch.steps import SNV, PeakSparse, SavitzkyGolay
-from milkwatch.training import dataset, train
-from milkwatch.views import Views
-from milkwatch.writing import save_table
+from milkwatch.train import dataset, train
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model, open_session
 from tests.rig.milk import QUICK, shuffled, table

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from milkwatch.reading.instruments import read_scans
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.instruments import read_scans
 from tests.rig import instruments as write
 
 JCAMP_FORMS = ("AFFN", "EXP", "PAC", "SQZ", "SQZDUP", "DIF", "DIFDUP", "XYPOINTS")

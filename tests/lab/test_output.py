@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from milkwatch.cli import main
+from milkwatch.cli.main import main
+from milkwatch.io.writing import save_table
 from milkwatch.simulate import simulate_milk
-from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.files import MODEL, Output
 from tests.rig.tiny_model import AXIS, spectrum, write_model

@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
-from milkwatch.blend import Member, predict
-from milkwatch.calibration import calibrate
-from milkwatch.compiler import folded
-from milkwatch.dataset import Dataset
-from milkwatch.export import AGREEMENT, Labels, model_file
-from milkwatch.reading import read_spectra
-from milkwatch.recipe import Recipe
+from milkwatch.calibration.fitting import calibrate
+from milkwatch.calibration.recipe import Recipe
+from milkwatch.data.dataset import Dataset
+from milkwatch.export.compiler import folded
+from milkwatch.export.model_file import AGREEMENT, Labels, model_file
+from milkwatch.io import read_spectra
+from milkwatch.pipelines.blend import Member, predict
+from milkwatch.pipelines.views import Views
 from milkwatch.regressors import PLS, REGRESSORS, SVR, BandKernel, Forest, Network, Ridge
 from milkwatch.steps import SNV, STEPS, Autoscale, Detrend, SavitzkyGolay
 from milkwatch.steps.selectors import SELECTORS
-from milkwatch.training import dataset
-from milkwatch.views import Views
+from milkwatch.train import dataset
 from milkwatch_edge.axis import runs
 from milkwatch_edge.model.runner import Model, open_session
 from tests.rig.milk import milk

@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from milkwatch.cli import main
-from milkwatch.commands.summary import print_summary
+from milkwatch.cli.main import main
+from milkwatch.cli.summary import print_summary
 from milkwatch_edge.formats.cells import write_rows
 from milkwatch_edge.model.card import Screened
 from milkwatch_edge.model.runner import Model

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from milkwatch.calibration import calibrate
-from milkwatch.cli import main
-from milkwatch.comparison import difference
-from milkwatch.export import Labels, model_file
-from milkwatch.parallel import on_cluster
-from milkwatch.recipe import Recipe, read_recipe, with_options
-from milkwatch.writing import save_table
+from milkwatch.calibration.comparison import difference
+from milkwatch.calibration.fitting import calibrate
+from milkwatch.calibration.recipe import Recipe, read_recipe, with_options
+from milkwatch.cli.main import main
+from milkwatch.export.model_file import Labels, model_file
+from milkwatch.io.writing import save_table
+from milkwatch.numerics.parallel import on_cluster
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model
 from tests.rig.milk import QUICK, milk, table

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from milkwatch.columns import numbers
-from milkwatch.reading import Input, read_spectra
+from milkwatch.io import Input, read_spectra
 from milkwatch_edge.errors import InputError
 
 SPECTRA = """sample,time,400,402

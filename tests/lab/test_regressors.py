@@ -11,10 +11,10 @@ from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 
-from milkwatch.blend import Member, blended
-from milkwatch.dataset import Dataset
-from milkwatch.folds import folds
-from milkwatch.gram import Principal, RidgePath
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.folds import folds
+from milkwatch.numerics.gram import Principal, RidgePath
+from milkwatch.pipelines.blend import Member, blended
 from milkwatch.regressors import (
     PCR,
     PLS,

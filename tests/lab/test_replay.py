@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from milkwatch.cli import main
+from milkwatch.cli.main import main
 from milkwatch_edge.formats.cells import write_rows
 from tests.rig.processes import free_port, wait_until
 from tests.rig.tiny_model import AXIS, spectrum, write_model

@@ -5,10 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from milkwatch.assessing import assess
-from milkwatch.comparison import Score, difference
-from milkwatch.evidence.verify import design_of, verify
-from milkwatch.recipe import Recipe, with_options
+from milkwatch.calibration.comparison import Score, difference
+from milkwatch.calibration.recipe import Recipe, with_options
 from milkwatch.report.comparison import comparison_report
 from milkwatch.report.prediction import prediction_report
 from milkwatch.report.spectra import spectral_scale
@@ -16,8 +14,10 @@ from milkwatch.report.training import training_report
 from milkwatch.report.usage import sensitivities
 from milkwatch.report.validation import validation_report
 from milkwatch.simulate import simulate_milk
-from milkwatch.training import train
-from milkwatch.verification import Criteria
+from milkwatch.train import train
+from milkwatch.validation.assessing import assess
+from milkwatch.validation.results import Criteria
+from milkwatch.validation.verify import design_of, verify
 from milkwatch_edge.model.card import Axis
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import Classification

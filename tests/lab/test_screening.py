@@ -5,7 +5,7 @@ import pytest
 
 from milkwatch.screening import Screening
 from milkwatch.simulate import AXIS, SOLIDS, simulate_milk
-from milkwatch.training import dataset
+from milkwatch.train import dataset
 
 pytestmark = pytest.mark.filterwarnings("error")
 

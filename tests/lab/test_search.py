@@ -10,13 +10,13 @@ from scipy.signal import savgol_filter
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import Ridge as PlainRidge
 
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
 from milkwatch.regressors import PLS, Ridge
 from milkwatch.search import Stages
 from milkwatch.search.scoring import Scorer
+from milkwatch.search.splitters import SPXY, KennardStone, KFold, LeaveOut, Shuffle
 from milkwatch.search.stages import Stage
 from milkwatch.search.strategies import TPE, GaussianProcess, Grid
-from milkwatch.splitters import SPXY, KennardStone, KFold, LeaveOut, Shuffle
 from milkwatch.steps import STEPS, Detrend, SavitzkyGolay
 from milkwatch_edge.errors import InputError
 from tests.rig.milk import milk, shuffled

@@ -8,9 +8,9 @@ import pytest
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.model_selection import cross_val_predict
 
-from milkwatch.calibration import calibrate
-from milkwatch.dataset import Dataset
-from milkwatch.recipe import Recipe
+from milkwatch.calibration.fitting import calibrate
+from milkwatch.calibration.recipe import Recipe
+from milkwatch.data.dataset import Dataset
 from milkwatch.steps import subsets
 from milkwatch.steps.selectors import (
     Annealing,

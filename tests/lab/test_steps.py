@@ -8,7 +8,7 @@ from pybaselines import Baseline
 from scipy import interpolate, signal, sparse, stats
 from sklearn import decomposition, manifold, preprocessing
 
-from milkwatch.affine import Affine
+from milkwatch.numerics.affine import Affine
 from milkwatch.steps import (
     ALS,
     EMSC,

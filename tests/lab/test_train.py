@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import pytest
 
-from milkwatch.cli import main
-from milkwatch.parallel import across_cores
+from milkwatch.cli.main import main
+from milkwatch.io.writing import save_table
+from milkwatch.numerics.parallel import across_cores
 from milkwatch.simulate import simulate_milk
-from milkwatch.writing import save_table
 from milkwatch_edge.model.runner import Model
 from tests.rig.milk import shuffled, table
 from tests.rig.processes import Process

@@ -9,15 +9,15 @@ from onnx import TensorProto, helper
 from scipy.interpolate import CubicSpline
 
 from milkwatch import columns
-from milkwatch.cli import main
-from milkwatch.recipe import Recipe
+from milkwatch.calibration.recipe import Recipe
+from milkwatch.cli.main import main
+from milkwatch.io.writing import save_table
 from milkwatch.simulate import AXIS, NOISE, simulate_milk, with_faults
-from milkwatch.training import train
+from milkwatch.train import train
 from milkwatch.transfer import transfer
 from milkwatch.transfer.pairs import paired
 from milkwatch.transfer.record import TransferRecord
 from milkwatch.transfer.standardisation import Filters, Standardiser, settings
-from milkwatch.writing import save_table
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model, open_session
 from tests.rig.milk import QUICK, shuffled

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from milkwatch.folds import folds
-from milkwatch.intervals import Intervals
-from milkwatch.monitor import Monitoring, limit
+from milkwatch.data.folds import folds
+from milkwatch.monitor.intervals import Intervals
+from milkwatch.monitor.limits import Monitoring, limit
 from tests.rig.milk import milk
 
 

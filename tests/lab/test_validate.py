@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from milkwatch.cli import main
-from milkwatch.evidence.classes import class_result
-from milkwatch.fingerprints import fingerprints
+from milkwatch.cli.main import main
+from milkwatch.data.fingerprints import fingerprints
+from milkwatch.validation.classes import class_result
 from milkwatch_edge.formats.cells import write_rows
 from milkwatch_edge.model.card import Classes, Training
 from milkwatch_edge.model.verdict import Classification, Verdict, bad

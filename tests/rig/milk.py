@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from milkwatch.recipe import Recipe
+from milkwatch.calibration.recipe import Recipe
 from milkwatch.simulate import simulate_milk
-from milkwatch.training import dataset
+from milkwatch.train import dataset
 
 CHANNELS = slice(None, None, 8)
 QUICK = Recipe(folds=3, search={"name": "fixed", "pipelines": [{"regressor": "ridge"}]})

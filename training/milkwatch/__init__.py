@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from milkwatch_edge.errors import InputError
 
 if TYPE_CHECKING:
+    from milkwatch.calibration.recipe import Recipe
     from milkwatch.estimator import Calibrator
-    from milkwatch.reading import read_spectra
-    from milkwatch.recipe import Recipe
+    from milkwatch.io import read_spectra
     from milkwatch_edge.model.runner import Model
 
 __all__ = ["Calibrator", "InputError", "Model", "Recipe", "read_spectra"]
@@ -21,8 +21,8 @@ __all__ = ["Calibrator", "InputError", "Model", "Recipe", "read_spectra"]
 _HOMES = {
     "Calibrator": "milkwatch.estimator",
     "Model": "milkwatch_edge.model.runner",
-    "Recipe": "milkwatch.recipe",
-    "read_spectra": "milkwatch.reading",
+    "Recipe": "milkwatch.calibration.recipe",
+    "read_spectra": "milkwatch.io",
 }
 
 

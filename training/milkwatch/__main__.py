@@ -1,3 +1,3 @@
-from milkwatch.cli import main
+from milkwatch.cli.main import main
 
 raise SystemExit(main())

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from milkwatch.spectra import Spectra
-from milkwatch_edge.axis import Floats
+from milkwatch.data.spectra import Spectra
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import key as key
 from milkwatch_edge.formats.cells import number as number

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from milkwatch import blend
-from milkwatch.calibration import calibrate
+from milkwatch.calibration.fitting import calibrate
+from milkwatch.calibration.recipe import Recipe, read_recipe, with_options
 from milkwatch.columns import number
-from milkwatch.dataset import Dataset
-from milkwatch.export import Labels, model_file
-from milkwatch.recipe import Recipe, read_recipe, with_options
-from milkwatch_edge.axis import Floats
+from milkwatch.data.dataset import Dataset
+from milkwatch.export.model_file import Labels, model_file
+from milkwatch.pipelines import blend
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.files import MODEL, Output
 from milkwatch_edge.model.frames import check_channels, fitted_axes

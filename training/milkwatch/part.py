@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 from pydantic import Field
 from sklearn.base import BaseEstimator
 
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]

@@ -14,8 +14,8 @@ from typing import Literal
 
 import numpy as np
 
-from milkwatch.spectra import Spectra
-from milkwatch_edge.axis import Floats
+from milkwatch.data.spectra import Spectra
+from milkwatch_edge.arrays import Floats
 
 Fault = Literal["air bubble", "added water", "fouling", "cleaning", "worn cell"]
 

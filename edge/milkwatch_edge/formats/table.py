@@ -7,7 +7,7 @@ from typing import NamedTuple, TextIO
 import numpy as np
 import orjson
 
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.formats.cells import Cell, write_rows
 
 

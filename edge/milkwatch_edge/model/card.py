@@ -1,18 +1,16 @@
 """The model card: what a model file says about itself, as JSON under the ONNX metadata key `milkwatch`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
-from milkwatch_edge.axis import checked
+from milkwatch_edge.axis import AxisUnit, Signal, checked
 from milkwatch_edge.errors import InputError
 
 FORMAT = 1
 METADATA_KEY = "milkwatch"
 LEAST_RMSE = 1e-30  # a lab result's error is divided by it and squared, which must not overflow
 
-AxisUnit = Literal["nm", "cm-1", "um"]
-Signal = Literal["absorbance", "transmittance", "reflectance"]
 Positive = Annotated[float, Field(gt=0)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 

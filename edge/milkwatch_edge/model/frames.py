@@ -5,7 +5,8 @@ import re
 import numpy as np
 from numpy.typing import ArrayLike
 
-from milkwatch_edge.axis import AxisError, Floats, checked, spacing
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import AxisError, checked, spacing
 
 _POSITION = re.compile(r"\d+(\.\d+)?")
 

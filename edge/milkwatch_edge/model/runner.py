@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 import onnxruntime
 
-from milkwatch_edge.axis import AxisError, Floats
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import AxisError
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.card import METADATA_KEY, parse_card
 from milkwatch_edge.model.frames import check_channels

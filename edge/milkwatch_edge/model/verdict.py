@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.card import Card, Classes
 
 Quality = Literal["good", "uncertain", "bad"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import Verdict, bad
 from milkwatch_edge.mqtt.connection import Message

@@ -10,7 +10,8 @@ import numpy as np
 import pydantic_core
 import simdjson
 
-from milkwatch_edge.axis import AxisError, Floats
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import AxisError
 from milkwatch_edge.formats.times import parse_stamp
 from milkwatch_edge.model.verdict import Verdict, bad
 from milkwatch_edge.readings.plant import Instrument, Product

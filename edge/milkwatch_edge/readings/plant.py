@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from milkwatch_edge.axis import Alignment, AxisError, Floats, alignment
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import Alignment, AxisError, alignment
 from milkwatch_edge.config import Config, InstrumentConfig, ProductConfig, load_config
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import orjson
 
-from milkwatch_edge.axis import AxisError, Floats, alignment
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import AxisError, alignment
 from milkwatch_edge.config import CONTROL
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import Cell, key

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import orjson
 
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.formats.cells import key
 from milkwatch_edge.formats.times import DAY, CautiousClock

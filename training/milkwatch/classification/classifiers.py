@@ -8,15 +8,15 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace, product
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array, namespace, product
 from milkwatch.part import Count, Part, Positive, parameters
 from milkwatch.regressors.kernels import Kernels, gaussian
 from milkwatch.regressors.linear import pls
 from milkwatch.regressors.standard import Fraction, capped
 from milkwatch.regressors.trees import Shape, Trees, ruler
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
 
 ABSENT = -40.0  # the logit of a class that had no training row

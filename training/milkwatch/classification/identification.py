@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from milkwatch.arrays import Array
 from milkwatch.classification.novelty import Novelty, weighted
 from milkwatch.classification.search import Chosen, Classification, Projector
-from milkwatch.confusion import class_figures
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.parallel import Progress, across_cores
-from milkwatch.views import Chain
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.arrays import Array
+from milkwatch.numerics.confusion import class_figures
+from milkwatch.numerics.parallel import Progress, across_cores
+from milkwatch.pipelines.views import Chain
+from milkwatch_edge.arrays import Floats, Indices, Mask
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.card import Classes
 

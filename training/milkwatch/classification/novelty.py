@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from milkwatch.arrays import Array, namespace, product
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.gram import Principal
-from milkwatch.monitor import limit
+from milkwatch.data.dataset import Dataset
+from milkwatch.monitor.limits import limit
+from milkwatch.numerics.arrays import Array, namespace, product
+from milkwatch.numerics.gram import Principal
+from milkwatch.pipelines.views import Chain, Views, through
 from milkwatch.steps import SNV, Bin, SavitzkyGolay
-from milkwatch.views import Chain, Views, through
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.arrays import Floats, Indices, Mask
 
 CHANNELS = 500
 COMPONENTS = 8

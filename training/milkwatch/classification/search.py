@@ -11,17 +11,17 @@ from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array
 from milkwatch.classification.classifiers import ABSENT, CLASSIFIERS, Classifier, even_weights, softmax
-from milkwatch.dataset import Dataset, Mask
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array
 from milkwatch.part import Count
+from milkwatch.pipelines.views import Chain, Views, describe, projected
 from milkwatch.search.scoring import Scorer, Trial
 from milkwatch.search.specs import template, written
 from milkwatch.search.stages import Exploration, Slots
 from milkwatch.steps import Bin
-from milkwatch.views import Chain, Views, describe, projected
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 
 OpenClassifier = Annotated[
     Any, PlainValidator(partial(template, "classifier", CLASSIFIERS)), PlainSerializer(written)

@@ -7,16 +7,16 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, product
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.folds import folds, units
-from milkwatch.gram import Principal
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.folds import folds, units
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array, product
+from milkwatch.numerics.gram import Principal
 from milkwatch.part import Count, Natural, Positive, parameters
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.evidence import band_variances, posterior
 from milkwatch.regressors.kernels import gaussian
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.arrays import Floats, Indices, Mask
 
 FOLDS = 3
 POOLING = 0.15

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from milkwatch.arrays import Array
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.arrays import Array
 from milkwatch.part import parameters
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.standard import Fraction, Standard, seed
 from milkwatch.regressors.trees import Trees, ruler
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 
 TreeCount = Annotated[int, Field(ge=1, le=5000)]
 Depth = Annotated[int, Field(ge=1, le=50)]

@@ -7,8 +7,7 @@ in units of the noise. Both functions work on the smaller of z's two Gram matric
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from milkwatch.dataset import Mask
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.arrays import Floats, Indices, Mask
 
 SIGNAL = 1e11  # the most signal to noise, in sums of squares, at which a Cholesky factor is still accurate
 STRIDE = 1.5  # MacKay's update converges slowly; this power of it needs half the rounds

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from milkwatch.arrays import Array, namespace, product
-from milkwatch_edge.axis import Floats
+from milkwatch.numerics.arrays import Array, namespace, product
+from milkwatch_edge.arrays import Floats
 
 
 def gaussian(scores: Array, centres: Floats) -> Array:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from milkwatch.dataset import Dataset
-from milkwatch.folds import folds
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.folds import folds
 from milkwatch.part import Positive, parameters
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.standard import Fraction, Standard, capped, seed
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 
 SWEEPS = 2000  # of coordinate descent over the channels
 KNOTS = 500  # of the lasso's path

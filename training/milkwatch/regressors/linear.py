@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.gram import PENALTIES, RANK, Principal, RidgePath
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.gram import PENALTIES, RANK, Principal, RidgePath
 from milkwatch.part import Count, Positive, parameters
 from milkwatch.regressors.base import Regressor, line
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 
 
 @parameters

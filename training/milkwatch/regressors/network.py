@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.part import parameters
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.standard import NotNegative, Standard, capped, seed

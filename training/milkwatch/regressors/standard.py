@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field
 from sklearn.exceptions import ConvergenceWarning
 
-from milkwatch.affine import Affine
-from milkwatch.dataset import Dataset
-from milkwatch_edge.axis import Floats
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
+from milkwatch_edge.arrays import Floats
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]

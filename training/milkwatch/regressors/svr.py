@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 from scipy.linalg import qr
 
-from milkwatch.arrays import Array
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.arrays import Array
 from milkwatch.part import Positive, parameters
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.kernels import Kernels

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array, namespace
+from milkwatch_edge.arrays import Floats, Indices
 
 TICKS = 2**14  # to a channel's SD: whole numbers of them are exact in float32, out to 1,000 SDs
 STILL = (

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from milkwatch.report.page import Cell, Figure, Finding, Table, Tone, figure
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.formats.plot import GREY, Dots, Line, Rule, Scale, Spans
 from milkwatch_edge.model.card import Classes
 

@@ -5,12 +5,12 @@ from importlib.metadata import version
 
 import numpy as np
 
+from milkwatch.calibration.comparison import Score
+from milkwatch.calibration.recipe import Recipe
 from milkwatch.columns import key
-from milkwatch.comparison import Score
-from milkwatch.dataset import Dataset
-from milkwatch.export import LIBRARIES
-from milkwatch.fingerprints import data_hash
-from milkwatch.recipe import Recipe
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.fingerprints import data_hash
+from milkwatch.export.model_file import LIBRARIES
 from milkwatch.report.page import Cell, Figure, Finding, Section, Table, amount, figure, page, with_unit
 from milkwatch.report.record import identity, recipe_listing
 from milkwatch_edge.formats.plot import BLUE, GREY, INK, PALE, Dots, Line, Scale, Spans

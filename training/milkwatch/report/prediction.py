@@ -9,7 +9,9 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from milkwatch import columns
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.spectra import Spectra
+from milkwatch.pipelines.views import Views
 from milkwatch.report import readings, residuals
 from milkwatch.report.classes import ranking
 from milkwatch.report.page import (
@@ -27,10 +29,8 @@ from milkwatch.report.page import (
 from milkwatch.report.record import axis_text, simulation_warnings
 from milkwatch.report.spectra import raw, stages
 from milkwatch.search.specs import StepSpec
-from milkwatch.spectra import Spectra
 from milkwatch.steps import Ranges, Step
-from milkwatch.views import Views
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.formats.plot import Rule, Scale
 from milkwatch_edge.model.card import Card, Classes, Target
 from milkwatch_edge.model.runner import Model

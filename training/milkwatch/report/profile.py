@@ -7,7 +7,7 @@ import numpy as np
 
 from milkwatch.report.page import Block, Cell, Figure, Table, figure, with_unit
 from milkwatch.report.residuals import marked
-from milkwatch.verification import Profile
+from milkwatch.validation.results import Profile
 from milkwatch_edge.formats.plot import Area, Line, Rule, Scale, Spans
 
 

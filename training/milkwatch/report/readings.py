@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from milkwatch import columns
-from milkwatch.fingerprints import data_hash
+from milkwatch.data.fingerprints import data_hash
+from milkwatch.data.spectra import Spectra
 from milkwatch.report import residuals
 from milkwatch.report.page import Block, Finding, Section, Table, Tone
 from milkwatch.report.record import record
 from milkwatch.report.spectra import UNITS, broken, raw, readable, spread
-from milkwatch.spectra import Spectra
 from milkwatch_edge.formats.plot import ORANGE, Line
 from milkwatch_edge.model.card import Axis, Card
 from milkwatch_edge.model.runner import Model

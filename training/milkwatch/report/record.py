@@ -5,9 +5,9 @@ from typing import Any
 
 import tomli_w
 
+from milkwatch.data.spectra import Spectra
 from milkwatch.report.page import Listing, Section, Table
 from milkwatch.report.spectra import UNITS
-from milkwatch.spectra import Spectra
 from milkwatch_edge.model.card import Card
 
 

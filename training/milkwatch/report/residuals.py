@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from milkwatch import columns
-from milkwatch.dataset import Mask
+from milkwatch.data.spectra import Spectra
 from milkwatch.report.page import Figure, figure, with_unit
-from milkwatch.spectra import Spectra
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.plot import GREY, ORANGE, Dots, Line, Rule, Scale
 from milkwatch_edge.model.card import Limits, Target

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from milkwatch.report.page import Figure, figure
-from milkwatch_edge.axis import Floats, Indices, runs
+from milkwatch_edge.arrays import Floats, Indices
+from milkwatch_edge.axis import runs
 from milkwatch_edge.formats.plot import Line, Scale
 from milkwatch_edge.model.card import Axis
 from milkwatch_edge.model.verdict import refusals

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from milkwatch.calibration import Calibration
+from milkwatch.calibration.fitting import Calibration
+from milkwatch.data.spectra import Spectra
+from milkwatch.pipelines.views import Chain, describe
 from milkwatch.report import classes, residuals
 from milkwatch.report.page import (
     Block,
@@ -22,9 +24,7 @@ from milkwatch.report.page import (
 from milkwatch.report.record import axis_text, record, simulation_warnings
 from milkwatch.report.spectra import broken, raw, readable, spread, stages
 from milkwatch.report.usage import sensitivities, usage
-from milkwatch.spectra import Spectra
-from milkwatch.views import Chain, describe
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.formats.plot import GREY, INK, ORANGE, Dots, Line, Scale
 from milkwatch_edge.model.card import Card, Errors, Target
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from milkwatch.report.page import Figure, figure
 from milkwatch.report.spectra import broken, spectral_scale
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.formats.plot import Area, Line, Scale
 from milkwatch_edge.model.card import Axis
 

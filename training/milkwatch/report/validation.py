@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from milkwatch.data.spectra import Spectra
 from milkwatch.report import readings, residuals
 from milkwatch.report.classes import confusion
 from milkwatch.report.page import Block, Cell, Figure, Finding, Section, Table, figure, page, with_unit
 from milkwatch.report.profile import profile_blocks
 from milkwatch.report.record import simulation_warnings
-from milkwatch.spectra import Spectra
-from milkwatch.verification import Chart, ClassResult, TargetResult, Verification
+from milkwatch.validation.results import Chart, ClassResult, TargetResult, Verification
 from milkwatch_edge.correction.control_chart import MEANINGS
 from milkwatch_edge.formats.plot import PALE, Area, Rule, Scale
 from milkwatch_edge.model.card import Target

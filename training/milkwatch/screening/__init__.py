@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import Field
 
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.folds import folds
-from milkwatch.monitor import Monitoring
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.folds import folds
+from milkwatch.monitor.limits import Monitoring
 from milkwatch.screening.prediction import FEWEST
 from milkwatch.screening.references import Opinion, opinions
 from milkwatch.screening.spectra import Oddness
 from milkwatch.section import Section
+from milkwatch_edge.arrays import Mask
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.gram import Principal, RidgePath
-from milkwatch_edge.axis import Floats
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.gram import Principal, RidgePath
+from milkwatch_edge.arrays import Floats, Mask
 
 FEWEST = 15  # samples: among fewer, none can be called unusual
 FITTED_SAMPLES = 600

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from milkwatch.dataset import Dataset, Mask
+from milkwatch.data.dataset import Dataset
+from milkwatch.pipelines.views import Views
 from milkwatch.screening.prediction import FEWEST, Prediction, held_out, robust_sd
-from milkwatch.search.evidence import signals
+from milkwatch.search.default import signals
 from milkwatch.steps import SNV, Autoscale, SavitzkyGolay
-from milkwatch.views import Views
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 
 MOST_WRONG = 0.25  # of a target's references: past that, the fault is not in a few of them
 INFORMED = 0.6  # spectra whose error is more of the references' SD than this cannot contradict one

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.gram import Principal
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.gram import Principal
 from milkwatch.screening.prediction import FEWEST, held_out, robust_sd
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 
 FAR = 40  # times the median T² or Q
 GAIN = 1.3  # a spectrum is too weak or too strong only beyond this factor

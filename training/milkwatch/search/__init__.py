@@ -1,6 +1,6 @@
 """Searches: each turns a data set into one fitted blend for each target."""
 
-from milkwatch.search.evidence import Evidence
+from milkwatch.search.default import Evidence
 from milkwatch.search.fixed import Fixed
 from milkwatch.search.stages import Stages
 

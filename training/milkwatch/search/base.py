@@ -2,8 +2,8 @@
 
 from typing import ClassVar, NamedTuple
 
-from milkwatch.blend import Blend
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.pipelines.blend import Blend
 from milkwatch.section import Section
 
 

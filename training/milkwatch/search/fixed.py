@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from milkwatch.blend import Blend, Member
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.pipelines.blend import Blend, Member
+from milkwatch.pipelines.views import Views
 from milkwatch.search.base import Found, Search
 from milkwatch.search.specs import RegressorSpec, StepSpec
 from milkwatch.section import Section
-from milkwatch.views import Views
 from milkwatch_edge.errors import InputError
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.views import Chain, Views, describe
-from milkwatch_edge.axis import Floats
+from milkwatch.data.dataset import Dataset
+from milkwatch.pipelines.views import Chain, Views, describe
+from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.errors import InputError
 
 REMEMBERED_SPLITS = 10  # with more, keeping each one's fitted steps would take too much memory

@@ -5,17 +5,17 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from milkwatch.blend import Blend, Member, blended
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
 from milkwatch.part import Natural
+from milkwatch.pipelines.blend import Blend, Member, blended
+from milkwatch.pipelines.views import Chain
 from milkwatch.search.base import Found, Search
 from milkwatch.search.fixed import Fixed
 from milkwatch.search.scoring import Model, Scorer
 from milkwatch.search.specs import Draw, OpenRegressor, OpenStep, Template
+from milkwatch.search.splitters import KFold, Splitter
 from milkwatch.search.strategies import Grid, Strategy
 from milkwatch.section import Section
-from milkwatch.splitters import KFold, Splitter
-from milkwatch.views import Chain
 
 Slots = tuple[Annotated[tuple[OpenStep, ...], Field(min_length=1)], ...]
 

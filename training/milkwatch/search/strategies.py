@@ -9,12 +9,12 @@ from pydantic import Field
 from scipy.special import ndtr, ndtri
 
 from milkwatch.part import Count, Natural
+from milkwatch.pipelines.views import Chain
 from milkwatch.regressors.standard import capped
 from milkwatch.search.scoring import Model, Scorer
 from milkwatch.search.specs import Draw
 from milkwatch.section import Section
-from milkwatch.views import Chain
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 
 Space = Callable[[Draw], tuple[Chain, Model]]

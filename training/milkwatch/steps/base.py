@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.part import Part
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.frames import check_channels, fitted_axes
 
 TINY = 1e-150  # the least divisor: a spectrum with nothing to normalise gives zeros, not NaN

@@ -5,8 +5,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from milkwatch.arrays import Array, namespace, repeated
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.arrays import Array, namespace, repeated
 from milkwatch.part import Positive, Share, parameters
 from milkwatch.steps.base import Step
 from milkwatch.steps.filters import neighbours

@@ -8,13 +8,13 @@ from numpy.polynomial import Chebyshev, Polynomial
 from pydantic import Field
 from scipy.special import ndtri
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace, taken
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array, namespace, taken
 from milkwatch.part import parameters
 from milkwatch.steps.base import Step, divided
 from milkwatch.steps.scaling import deviations, quantiles
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 
 ROUNDING = 1e-10  # values closer than this share of the largest are the same
 TAIL = 1e-7  # the least probability given a normal score, as in scikit-learn: 5.2 SD

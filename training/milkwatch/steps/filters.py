@@ -9,11 +9,12 @@ from pydantic import Field
 from scipy import sparse
 from scipy.interpolate import BSpline
 
-from milkwatch.affine import Affine
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
 from milkwatch.part import Count, Natural, parameters
 from milkwatch.steps.base import AffineStep
-from milkwatch_edge.axis import Floats, Indices, runs
+from milkwatch_edge.arrays import Floats, Indices
+from milkwatch_edge.axis import runs
 from milkwatch_edge.errors import InputError
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from milkwatch.arrays import Array, namespace, padded, part, taken
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.arrays import Array, namespace, padded, part, taken
 from milkwatch.part import parameters
 from milkwatch.steps.base import Step
 

@@ -3,11 +3,11 @@
 import numpy as np
 from pydantic import FiniteFloat
 
-from milkwatch.affine import Affine
-from milkwatch.dataset import Dataset, Mask
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
 from milkwatch.part import Share, parameters
 from milkwatch.steps.base import AffineStep
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.errors import InputError
 
 Intervals = tuple[tuple[FiniteFloat, FiniteFloat], ...]

@@ -9,13 +9,13 @@ import numpy as np
 from pydantic import Field
 from scipy.linalg import eigh
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace, part, product, solved, taken
-from milkwatch.dataset import Dataset
-from milkwatch.gram import Principal, nearest_orthonormal
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array, namespace, part, product, solved, taken
+from milkwatch.numerics.gram import Principal, nearest_orthonormal
 from milkwatch.part import Count, Positive, Share, parameters
 from milkwatch.steps.base import AffineStep, Step
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
 
 COMPONENTS = 10

@@ -6,11 +6,11 @@ import numpy as np
 from pydantic import Field
 from scipy.special import ndtri
 
-from milkwatch.affine import Affine
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.affine import Affine
 from milkwatch.part import parameters
 from milkwatch.steps.base import AffineStep
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 
 Percentile = Annotated[float, Field(gt=0, lt=100)]

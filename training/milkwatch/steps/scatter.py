@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from milkwatch.arrays import Array, namespace, part, product, row_means
-from milkwatch.dataset import Dataset
+from milkwatch.data.dataset import Dataset
+from milkwatch.numerics.arrays import Array, namespace, part, product, row_means
 from milkwatch.part import Natural, parameters
 from milkwatch.steps.base import Dividing, divided
 from milkwatch.steps.filters import neighbours, polynomials, segments
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 
 
 @parameters

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from milkwatch.dataset import Dataset, Mask
+from milkwatch.data.dataset import Dataset
 from milkwatch.part import Count, Share, parameters
 from milkwatch.regressors.linear import PLS
 from milkwatch.regressors.standard import Fraction, Standard
@@ -15,6 +15,7 @@ from milkwatch.regressors.trees import ruler
 from milkwatch.steps.ranges import Selection
 from milkwatch.steps.stochastic import anneal, evolve
 from milkwatch.steps.subsets import Subsets, binned, stretches
+from milkwatch_edge.arrays import Mask
 from milkwatch_edge.errors import InputError
 
 INTERVALS = 20

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from milkwatch.dataset import Mask
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 
 Errors = Callable[[Mask], Floats]
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from milkwatch.dataset import Dataset, Mask
-from milkwatch.folds import folds
+from milkwatch.data.dataset import Dataset
+from milkwatch.data.folds import folds
 from milkwatch.regressors.linear import pls
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.arrays import Floats, Indices, Mask
 
 FOLDS = 5
 COMPONENTS = 10

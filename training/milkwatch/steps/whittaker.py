@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solveh_banded
 
-from milkwatch.arrays import Array, namespace, operators, padded, part
-from milkwatch.dataset import Mask
+from milkwatch.numerics.arrays import Array, namespace, operators, padded, part
 from milkwatch.steps.base import TINY
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 
 _HALVES = [2, 3, 0, 1, 6], [0, 1, 4, 5, 6]  # where the columns of two links lie in their merged equations
 

@@ -6,13 +6,14 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from milkwatch.affine import Affine
-from milkwatch.spectra import Spectra
+from milkwatch.data.spectra import Spectra
+from milkwatch.numerics.affine import Affine
 from milkwatch.transfer.fitting import fit
 from milkwatch.transfer.pairs import paired
 from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.wrapping import model_file
-from milkwatch_edge.axis import AxisError, Floats, alignment
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import AxisError, alignment
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array, namespace
-from milkwatch.guards import GUARDS, charged
-from milkwatch.intervals import COVERAGE, Intervals, distance
-from milkwatch.monitor import limit
+from milkwatch.monitor.guards import GUARDS, charged
+from milkwatch.monitor.intervals import COVERAGE, Intervals, distance
+from milkwatch.monitor.limits import limit
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.transfer.pairs import Pairs
 from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.standardisation import Filters, Setting, settings
 from milkwatch.transfer.trial import PREDICTIONS, Outputs, Trial, predictions
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import LARGEST

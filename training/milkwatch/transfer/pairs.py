@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from milkwatch import columns
-from milkwatch.dataset import Mask, codes
-from milkwatch.spectra import Spectra
-from milkwatch_edge.axis import Floats, Indices
+from milkwatch.data.dataset import codes
+from milkwatch.data.spectra import Spectra
+from milkwatch_edge.arrays import Floats, Indices, Mask
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.verdict import refusals
 

@@ -1,7 +1,7 @@
 """The model file that is being transferred."""
 
-from milkwatch.guards import GUARDS
-from milkwatch_edge.axis import Floats
+from milkwatch.monitor.guards import GUARDS
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.runner import INPUT, Model, open_session
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from milkwatch.transfer.fitting import Transfer
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.card import Record
 from milkwatch_edge.model.runner import Model
 

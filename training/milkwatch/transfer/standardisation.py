@@ -14,8 +14,9 @@ import numpy as np
 from scipy import sparse
 from scipy.ndimage import uniform_filter1d
 
-from milkwatch.affine import Affine
-from milkwatch_edge.axis import Floats, runs
+from milkwatch.numerics.affine import Affine
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import runs
 
 STRETCHES = (0.0, 0.1, 0.5)
 SMOOTHINGS = (0, 2, 5, 12, 25)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from milkwatch.affine import Affine
-from milkwatch.arrays import Array
-from milkwatch.dataset import Mask
-from milkwatch.intervals import distance
+from milkwatch.monitor.intervals import distance
+from milkwatch.numerics.affine import Affine
+from milkwatch.numerics.arrays import Array
 from milkwatch.transfer.pairs import Pairs
 from milkwatch.transfer.standardisation import Filters, Setting, Standardiser
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import LARGEST
 

@@ -7,15 +7,15 @@ import numpy as np
 import onnx
 import spox
 
-from milkwatch.arrays import Array, operators
-from milkwatch.export import AGREEMENT, probe_of, with_card
-from milkwatch.fingerprints import fingerprints
-from milkwatch.spectra import Spectra
+from milkwatch.data.fingerprints import fingerprints
+from milkwatch.data.spectra import Spectra
+from milkwatch.export.model_file import AGREEMENT, probe_of, with_card
+from milkwatch.numerics.arrays import Array, operators
 from milkwatch.transfer.fitting import Transfer
 from milkwatch.transfer.parent import Parent
 from milkwatch.transfer.record import describe, rms
 from milkwatch.transfer.trial import Outputs
-from milkwatch_edge.axis import Floats
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.card import Axis, Card, Errors, Probe
 from milkwatch_edge.model.runner import INPUT, Model

@@ -1,0 +1,34 @@
+"""Read the files that instruments write in their own formats.
+
+A format is one module with `FORMAT`, `recognises(content, name)` and `read(content)`, and a line in `READERS`.
+"""
+
+import numpy as np
+
+from milkwatch_edge.axis import AxisError, checked
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.instruments import foss, jcamp, omnic, opus, spc
+from milkwatch_edge.formats.instruments.fields import Unreadable
+from milkwatch_edge.formats.instruments.scans import Scans
+
+READERS = (opus, omnic, jcamp, foss, spc)  # the surest signatures first
+
+
+def read_scans(content: bytes, name: str) -> Scans | None:
+    """The spectra in an instrument's file, or None if it is in no format known here.
+
+    Raises InputError for a file that is damaged, or of a variant that cannot be read with certainty.
+    """
+    reader = next((reader for reader in READERS if reader.recognises(content, name)), None)
+    if reader is None:
+        return None
+    try:
+        with np.errstate(all="ignore"):  # a damaged field may overflow before a check refuses it
+            scans: Scans = reader.read(content)
+            checked(scans.axis)
+    except (Unreadable, AxisError) as error:
+        raise InputError(
+            f"{name}: cannot read this {reader.FORMAT} file: {error}. "
+            "Export it from the instrument's software as text (CSV) and give that instead"
+        ) from None
+    return scans

@@ -1,0 +1,97 @@
+"""FOSS NIRSystems and WinISI: spectra (.NIR), or spectra with lab values (.CAL).
+
+After 896 bytes of headers, each sample has a 256-byte header, its float32 values padded to a multiple of 32,
+and room for 32 lab values. An index of 16 bytes a sample ends the file. Deleted samples stay, with a mark.
+"""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.formats.instruments.fields import (
+    Unreadable,
+    all_or_none,
+    iso_time,
+    numbers,
+    span,
+    text,
+    unpack,
+)
+from milkwatch_edge.formats.instruments.scans import Scans
+
+FORMAT = "FOSS NIR"
+HEADERS, SAMPLE_HEADER, LAB_VALUES, INDEX_ENTRY = 896, 256, 128, 16
+MAX_SEGMENTS = 7
+EVEN_SPACING = 1
+
+
+def recognises(content: bytes, name: str) -> bool:
+    """There is no magic number: it takes the suffix, or a size that is just what the header implies."""
+    if content[:2] not in (b"\1\0", b"\2\0"):
+        return False
+    if name.lower().endswith((".nir", ".cal")):
+        return True
+    if len(content) <= HEADERS:
+        return False
+    kept, deleted, points = unpack("3H", content, 2)
+    return bool(len(content) == HEADERS + (kept + deleted) * (_record_size(points) + INDEX_ENTRY))
+
+
+def read(content: bytes) -> Scans:
+    kept, deleted, points, constituents = unpack("4H", content, 2)
+    axis, size, total = _axis(content, points), _record_size(points), kept + deleted
+    if len(content) >= HEADERS + total * (size + INDEX_ENTRY) + size:
+        raise Unreadable(f"it is longer than the {total} samples that its header states")
+    rows, names, times = [], [], []
+    for index in range(total):
+        record = span(content, HEADERS + index * size, size)
+        name, is_deleted, day, seconds = unpack("13s2x?H196xI", record)
+        if not is_deleted:
+            rows.append(numbers(record, SAMPLE_HEADER, points))
+            names.append(text(name))
+            times.append(_time(day, seconds))
+    if len(rows) != kept:
+        raise Unreadable(f"its header states {kept} samples, but it holds {len(rows)}")
+    if not rows:
+        raise Unreadable("it holds no spectrum")
+    notes = []
+    if deleted:
+        notes.append(f"samples marked as deleted were left out: {deleted}")
+    if constituents:
+        notes.append("the lab values in the file were not read; give them with --reference")
+    return Scans(
+        FORMAT, axis, np.array(rows), "nm", "absorbance", all_or_none(names), all_or_none(times), notes
+    )
+
+
+def _record_size(points: int) -> int:
+    return SAMPLE_HEADER + 128 * -(-points // 32) + LAB_VALUES
+
+
+def _axis(content: bytes, points: int) -> Floats:
+    """One evenly spaced segment for each detector."""
+    segments, *counts, spacing = unpack("22H", content, 160)
+    if spacing != EVEN_SPACING:
+        raise Unreadable(
+            "it comes from a filter instrument, or another whose wavelengths are not evenly spaced"
+        )
+    if not 1 <= segments <= MAX_SEGMENTS or sum(counts[:segments]) != points or 0 in counts[:segments]:
+        raise Unreadable(f"its wavelength segments do not add up to its {points} points")
+    firsts, steps, lasts = numbers(content, 204, 3 * MAX_SEGMENTS).reshape(3, -1)[:, :segments]
+    pieces = [
+        first + step * np.arange(count) for first, step, count in zip(firsts, steps, counts, strict=False)
+    ]
+    for piece, step, last in zip(pieces, steps, lasts, strict=True):
+        if not abs(piece[-1] - last) <= abs(step) / 2:
+            raise Unreadable(f"a segment ends at {piece[-1]:g} nm, where its header states {last:g}")
+    return np.concatenate(pieces)
+
+
+def _time(day: int, seconds: int) -> str:
+    """Older files have only the day, packed as in MS-DOS. It also vouches for the Unix time of newer ones."""
+    date = iso_time(1980 + (day >> 9), day >> 5 & 15, day & 31)
+    moment = datetime.fromtimestamp(seconds, UTC)
+    if date and abs((moment.date() - datetime.fromisoformat(date).date()).days) <= 1:
+        return moment.isoformat()
+    return date

@@ -1,0 +1,204 @@
+"""JCAMP-DX: labelled records (`##LABEL= value`) in blocks that run from TITLE to END, and may be nested."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import AxisUnit, Signal
+from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.instruments.fields import Unreadable, iso_time, point_count
+from milkwatch_edge.formats.instruments.jcamp_numbers import PLAIN, Line, ordinates, plain
+from milkwatch_edge.formats.instruments.scans import Scans
+from milkwatch_edge.formats.instruments.stacking import stacked
+from milkwatch_edge.formats.text import as_text
+
+FORMAT = "JCAMP-DX"
+MAX_VALUES = 50_000_000  # repeats let a few bytes stand for any number of values
+START = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*+(?:\$\$[^\r\n]*+\s*+)*+##")
+SIGNATURE = re.compile(rb"##[ \t]*+(?:JCAMP[-_ ]?DX|XY ?DATA|XY ?POINTS)[ \t]*+=", re.IGNORECASE)
+TABLES = ("XYDATA", "XYPOINTS")
+NOT_OPTICAL = re.compile("NMR|MASS|INTERFEROGRAM|CHROMATOGRA")
+UNITS: dict[AxisUnit, str] = {
+    "cm-1": r"1/CM|CM\^?-1|WAVENUMBER",
+    "nm": r"NANOMET|\bNM\b",
+    "um": r"MICROMET|MICRON|\bUM\b",
+}
+SIGNALS: dict[Signal, str] = {
+    "absorbance": r"ABSORBANCE|^ABS\b|LOG ?\(?1/[RT]",
+    "transmittance": r"^\W*TRANSMI|^% ?T$",
+    "reflectance": r"^\W*REFLECT|^% ?R$",
+}
+X_SLACK = 1.5  # steps by which a line's x may be off: some writers give that of the point before
+Y_SLACK = 0.01  # share of the greatest value by which FIRSTY may be off
+
+
+@dataclass
+class Block:
+    """`labels` holds each record's first line, and `table` the lines of XYDATA or XYPOINTS."""
+
+    labels: dict[str, str] = field(default_factory=dict)
+    table: list[Line] = field(default_factory=list)
+
+    def word(self, label: str) -> str:
+        return self.labels.get(label, "").upper()
+
+    def number(self, label: str, default: float | None = None) -> float:
+        written = self.word(label).replace(",", ".")
+        if not written and default is not None:
+            return default
+        if not PLAIN.fullmatch(written) or written == "?" or not math.isfinite(float(written)):
+            raise Unreadable(f"{label} is missing or is not a number")
+        return float(written)
+
+
+def recognises(content: bytes, name: str) -> bool:
+    head = content[: 1 << 16].replace(b"\0", b"")  # so that UTF-16 looks like ASCII
+    return bool(START.match(head) and SIGNATURE.search(head))
+
+
+def read(content: bytes) -> Scans:
+    if not content.isascii():
+        with suppress(InputError, UnicodeError):  # a stray byte in a remark must not cost the spectrum
+            content = as_text(content, Path(), None).read().encode()
+    blocks = _blocks(content)
+    if any("NTUPLES" in block.labels for block in blocks):
+        raise Unreadable("it holds an NTUPLES table, which is not supported")
+    if max(block.number("BLOCKS", 0) for block in blocks) > len(blocks):
+        raise Unreadable("it holds fewer blocks than BLOCKS states")
+    spectra = [
+        block
+        for block in blocks
+        if block.labels.keys() & TABLES and not NOT_OPTICAL.search(block.word("DATATYPE"))
+    ]
+    if not spectra:
+        raise Unreadable("it holds no optical spectrum as XYDATA or XYPOINTS")
+    if sum(point_count(block.number("NPOINTS")) for block in spectra) > MAX_VALUES:
+        raise Unreadable(f"it is over the limit of {MAX_VALUES:,} values")
+    others = sum(block.word("DATATYPE") != "LINK" for block in blocks) - len(spectra)
+    notes = [f"blocks that hold no optical spectrum were left out: {others}"] if others > 0 else []
+    return stacked([_spectrum(block, notes) for block in spectra])
+
+
+def _blocks(content: bytes) -> list[Block]:
+    blocks: list[Block] = []
+    unfinished: list[Block] = []
+    label = ""
+    for number, raw in enumerate(content.splitlines(), 1):
+        line = raw.partition(b"$$")[0].decode("utf-8-sig", "backslashreplace").strip()
+        if not line.startswith("##"):
+            if line and label in TABLES:
+                unfinished[-1].table.append((number, line))
+            continue
+        written, _, value = line[2:].partition("=")
+        if not written:  # `##=` starts a comment, even within a table
+            continue
+        label = re.sub(r"[\s/_-]", "", written).upper()
+        if label == "END":
+            del unfinished[-1:]
+            continue
+        if not unfinished or (label == "TITLE" and label in unfinished[-1].labels):
+            blocks.append(Block())
+            unfinished.append(blocks[-1])
+        if label in TABLES and unfinished[-1].labels.keys() & TABLES:
+            raise Unreadable(f"line {number} starts a second table in one block")
+        unfinished[-1].labels[label] = value.strip()
+    if not blocks or any(block.table or block.word("DATATYPE") == "LINK" for block in unfinished):
+        raise Unreadable("##END= is missing, so it may be cut short")
+    if unfinished and "TITLE" in unfinished[-1].labels:
+        raise Unreadable("it ends within a header, so it is cut short")
+    return blocks
+
+
+def _spectrum(block: Block, notes: list[str]) -> Scans:
+    points, lines = int(block.number("NPOINTS")), block.table
+    if any(
+        "," in block.word(label) for label in ("FIRSTX", "LASTX", "FIRSTY", "DELTAX", "YFACTOR")
+    ) and not any("." in text for _, text in lines):  # written under a locale with decimal commas
+        lines = [(number, re.sub(r"(?<=\d),(?=\d)", ".", text)) for number, text in lines]
+    form = (block.word("XYDATA") or block.word("XYPOINTS")).replace(" ", "")
+    if form == "(X++(Y..Y))":
+        axis, stored = _even(block, lines, points)
+    elif form in ("(XY..XY)", "(XY)"):
+        axis, stored = _pairs(block, lines, points)
+    else:
+        raise Unreadable(f"its table has the form {form[:30]!r}, which is not supported")
+    factor = block.number("YFACTOR", 1)
+    if not factor:
+        raise Unreadable("YFACTOR is zero")
+    values = stored * factor
+    if block.word("FIRSTY") not in ("", "?"):
+        slack = Y_SLACK * np.abs(values[np.isfinite(values)]).max(initial=0) + _rounding(block.word("FIRSTY"))
+        slack += abs(factor) if factor != 1 and not (stored % 1 > 0).any() else 0
+        if abs(values[0] - block.number("FIRSTY")) > slack:
+            raise Unreadable(
+                f"its first value is {values[0]:g}, where FIRSTY states {block.number('FIRSTY'):g}"
+            )
+    unit = next((unit for unit, words in UNITS.items() if re.search(words, block.word("XUNITS"))), None)
+    signal = next(
+        (signal for signal, words in SIGNALS.items() if re.search(words, block.word("YUNITS"))), None
+    )
+    return Scans(
+        FORMAT, axis, values[None], unit, signal, [block.labels.get("TITLE", "")], [_time(block)], notes
+    )
+
+
+def _even(block: Block, lines: list[Line], points: int) -> tuple[Floats, Floats]:
+    values, marks = ordinates(lines, points)
+    if len(values) != points:
+        raise Unreadable(f"it holds {len(values)} points, where NPOINTS states {points}")
+    axis, factor = (
+        np.linspace(block.number("FIRSTX"), block.number("LASTX"), points),
+        block.number("XFACTOR", 1),
+    )
+    written, step = np.array([float(mark.x) for mark in marks]) * factor, abs(axis[1] - axis[0])
+    rounding = np.array([_rounding(mark.x) for mark in marks]) * abs(factor)
+    off = np.abs(written - axis[[mark.point for mark in marks]]) - rounding
+    if [mark.point for mark in marks] == list(range(points)) and off.max() > step / 10:
+        return _within_header(block, written), np.array(values)  # an x for each y, and unevenly spaced
+    if not (off <= X_SLACK * step).all():
+        raise Unreadable(f"the x on line {marks[off.argmax()].line} does not fit FIRSTX, LASTX and NPOINTS")
+    return axis, np.array(values)
+
+
+def _pairs(block: Block, lines: list[Line], points: int) -> tuple[Floats, Floats]:
+    pairs = np.array(plain(lines))
+    if pairs.size != 2 * points:
+        raise Unreadable(f"it holds {pairs.size / 2:g} points, where NPOINTS states {points}")
+    return _within_header(block, pairs[::2] * block.number("XFACTOR", 1)), pairs[1::2]
+
+
+def _within_header(block: Block, axis: Floats) -> Floats:
+    for label, end, beside in (("FIRSTX", axis[0], axis[1]), ("LASTX", axis[-1], axis[-2])):
+        stated = block.number(label, end)
+        if abs(end - stated) > abs(end - beside) / 2 + _rounding(block.word(label)):
+            raise Unreadable(f"its axis ends at {end:g}, where {label} states {stated:g}")
+    return axis
+
+
+def _rounding(number: str) -> float:
+    """The worth of a written number's last digit."""
+    parts = re.fullmatch(r"[+-]?\d*+[.,]?(\d*+)(?:[Ee]([+-]?\d{1,3}))?", number)
+    return float(f"1e{int(parts[2] or 0) - len(parts[1])}") if parts else 0.0
+
+
+def _time(block: Block) -> str:
+    """The standard puts the year first. A date that ends in four digits could be day or month first."""
+    written = block.word("LONGDATE") or block.word("DATE")
+    date = re.match(r"(\d{4}|\d\d)[/-] ?(\d\d?)[/-] ?(\d\d?)(?!\d)", written)
+    if not date:
+        return ""
+    year, month, day = map(int, date.groups())
+    if year < 100:
+        year += 1900 if year >= 70 else 2000
+    clock = re.search(r"(\d\d?):(\d\d)(?:[:.](\d\d))?[.\d]* *([AP]M)?", f"{written} {block.word('TIME')}")
+    if not clock:
+        return iso_time(year, month, day)
+    hour = int(clock[1]) % 12 + 12 * (clock[4] == "PM") if clock[4] else int(clock[1])
+    time = iso_time(year, month, day, hour, int(clock[2]), int(clock[3] or 0))
+    zone = re.search(r":\d\d[.\d]* *([+-][01]\d):?([0-5]\d)$", written)
+    return f"{time}{zone[1]}:{zone[2]}" if time and zone else time

@@ -1,0 +1,1 @@
+"""The `milkwatch` command: a module for each subcommand, with `add_arguments(parser)` and `run(args) -> int`."""

@@ -1,0 +1,91 @@
+"""`milkwatch compare`: several recipes on the same grouped folds."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from milkwatch.cli.arguments import add_calibration_options, add_report, report_output
+from milkwatch.cli.inputs import add_reference, add_spectra, spectra_of
+from milkwatch.cli.summary import aligned
+from milkwatch_edge.errors import InputError
+
+if TYPE_CHECKING:
+    from milkwatch.calibration.comparison import Score
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_spectra(parser)
+    add_reference(parser)
+    add_calibration_options(parser)
+    parser.add_argument(
+        "--recipe",
+        action="append",
+        required=True,
+        metavar="FILE",
+        help="a recipe, or `default`; repeat it. The others are tested against the first.",
+    )
+    parser.add_argument("--folds", type=int, default=10, metavar="N", help="how many folds (default 10)")
+    add_report(parser)
+    parser.add_argument("--json", action="store_true", help="print every figure as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    from milkwatch.calibration.comparison import compare
+    from milkwatch.calibration.recipe import Recipe, read_recipe, with_options
+    from milkwatch.cli.progress import progress_bar
+    from milkwatch.numerics.parallel import on_cluster
+    from milkwatch.train import dataset
+
+    inputs = [*args.spectra, args.reference, *map(Path, args.recipe)]
+    report = report_output(args.report, "Comparison of recipes", inputs) if args.report else None
+    if len(set(args.recipe)) < 2 or args.folds < 3:
+        raise InputError("a comparison needs at least two different --recipe and three --folds")
+    stems = [Path(path).stem for path in args.recipe]
+    recipes = {
+        stem if stems.count(stem) == 1 else path: with_options(
+            Recipe() if path == "default" else read_recipe(path), {"seed": args.seed}
+        )
+        for stem, path in zip(stems, args.recipe, strict=True)
+    }
+    reading = [recipe for recipe in recipes.values() if recipe.input]
+    if any(recipe.input != reading[0].input for recipe in reading):
+        raise InputError("the recipes' [input] tables differ, and all must read the same data; keep one")
+    data, held_out_by = dataset(spectra_of(args, next(iter(reading), None)), args.target, args.group)
+    with on_cluster(args.dask), progress_bar() as progress:
+        scores = compare(data, recipes, args.folds, args.seed or 0, progress)
+    if args.json:
+        print(
+            json.dumps({"held_out_by": held_out_by, "scores": [asdict(score) for score in scores]}, indent=2)
+        )
+    else:
+        header = (
+            "Target",
+            "Recipe",
+            "RMSE",
+            "Median",
+            "Difference (95%)",
+            "Test",
+            "Corrected p",
+            "Cohen's d",
+            "Verdict",
+        )
+        print(*aligned([header, *map(_row, scores)]), sep="\n")
+    print(
+        f"{len(scores[0].fold_rmse)} folds by {held_out_by}. Folds share training rows, so p is a guide.",
+        file=sys.stderr,
+    )
+    if report:
+        from milkwatch.report.comparison import comparison_report
+
+        report.write(comparison_report(scores, held_out_by, recipes, data))
+    return 0
+
+
+def _row(score: Score) -> list[str]:
+    cells = [score.target, score.recipe, f"{score.rmse:.4g}", f"{score.median_absolute:.3g}"]
+    if not (d := score.difference):
+        return [*cells, "", "", "", "", "the baseline"]
+    return [*cells, str(d), d.test, f"{d.p_corrected:.2g}", f"{d.cohens_d:+.2f}", d.verdict]

@@ -1,0 +1,31 @@
+"""`milkwatch inspect`: a model file's card, once the file has passed its self-test."""
+
+import argparse
+import sys
+
+from milkwatch.cli.arguments import add_model
+from milkwatch.cli.summary import print_summary
+from milkwatch_edge.model.runner import Model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the whole card as JSON")
+    form.add_argument(
+        "--recipe", action="store_true", help="print the recipe that the search ended on, as TOML"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    model = Model.load(args.model)
+    if args.json:
+        print(model.card.model_dump_json(indent=2))
+    elif args.recipe:
+        import tomli_w
+
+        print(tomli_w.dumps(model.card.recipe), end="")
+    else:
+        print_summary(model.card, sys.stdout)
+        print(f"\nThe self-test passed. Results name this model {model.id!r}.")
+    return 0

@@ -1,0 +1,58 @@
+"""`milkwatch predict`: the daemon's verdict on each spectrum of a table, as CSV."""
+
+import argparse
+import sys
+from collections import Counter
+
+from milkwatch.cli.arguments import add_model, add_report, report_output
+from milkwatch.cli.inputs import add_spectra, spectra_for
+from milkwatch.columns import samples
+from milkwatch.validation.assessing import assess
+from milkwatch_edge.formats.cells import Cell, write_rows
+from milkwatch_edge.model.card import Card
+from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.verdict import UNKNOWN, Verdict
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add_spectra(parser)
+    add_report(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    inputs = [args.model, *args.spectra]
+    report = report_output(args.report, "Prediction report", inputs) if args.report else None
+    model = Model.load(args.model)
+    spectra = spectra_for(args, model)
+    verdicts = assess(model, spectra)
+    rows = (_row(model.card, *pair) for pair in zip(samples(spectra), verdicts, strict=True))
+    write_rows([_header(model.card), *rows], sys.stdout)
+    sys.stdout.flush()
+    counts = Counter(verdict.quality for verdict in verdicts)
+    note = "; the model was trained on simulated data" if model.card.training.simulated else ""
+    print(
+        f"{counts['good']} good, {counts['uncertain']} uncertain, {counts['bad']} bad{note}", file=sys.stderr
+    )
+    if report:
+        from milkwatch.report.prediction import prediction_report
+
+        report.write(prediction_report(model, spectra, verdicts))
+    return 0
+
+
+def _header(card: Card) -> list[Cell]:
+    values = [target.name + suffix for target in card.targets for suffix in ("", "_low", "_high")]
+    values += [card.classes.name, f"{card.classes.name}_probability"] if card.classes else []
+    return ["sample", *values, "t2", "t2_limit", "q", "q_limit", "quality", "reasons", "bands", "detail"]
+
+
+def _row(card: Card, sample: str, verdict: Verdict) -> list[Cell]:
+    numbers: list[Cell] = [None] * (3 * len(card.targets) + 2 * bool(card.classes) + 4)
+    if verdict.quality != "bad":
+        numbers = [n for t in card.targets for n in (verdict.values[t.name], *verdict.intervals[t.name])]
+        if found := verdict.classification:
+            numbers += [found.label or UNKNOWN, found.probability]
+        numbers += [verdict.t2, card.limits.t2, verdict.q, card.limits.q]
+    bands = ";".join(f"{start:g} to {end:g}" for start, end in verdict.bands)
+    return [sample, *numbers, verdict.quality, ";".join(verdict.reasons), bands, verdict.detail]

@@ -1,0 +1,58 @@
+"""A data set in memory: spectra on one axis, and the text that came with each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from milkwatch_edge.arrays import Floats, Indices
+from milkwatch_edge.axis import AxisUnit, Signal, alignment
+
+ROWS_AT_ONCE = 256  # aligning copies each value up to four times
+
+
+@dataclass(frozen=True)
+class Spectra:
+    """`values` is [rows, channels] on `axis`, with NaN where a cell could not be read.
+
+    `columns` holds every other column as text. `places` says where each row came from, such as
+    "milk.csv, line 12", for messages; `origins` does so for columns that came from another file. `doubts` says why a
+    column cannot be used, and `unread` why the row at a place has no spectrum. `origins` and `doubts` go by a column's
+    key. `formats` has an entry for each file, and `notes` are for the user.
+    """
+
+    axis: Floats
+    values: Floats
+    places: Sequence[str]
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    unit: AxisUnit | None = None
+    signal: Signal | None = None
+    simulated: bool = False
+    origins: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    unread: Mapping[str, str] = field(default_factory=dict)
+    formats: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def on_axis(self, axis: Floats) -> Self:
+        """By the daemon's rule, under which an unreadable channel spoils its spectrum even where it is not used."""
+        if np.array_equal(self.axis, axis):
+            return self
+        align, values = alignment(self.axis, axis), np.empty((len(self), axis.size))
+        for start in range(0, len(self), ROWS_AT_ONCE):
+            values[start : start + ROWS_AT_ONCE] = align(self.values[start : start + ROWS_AT_ONCE])
+        values[np.isnan(self.values).any(axis=1)] = np.nan
+        return replace(self, axis=axis, values=values)
+
+    def take(self, rows: Indices) -> Self:
+        return replace(
+            self,
+            values=self.values[rows],
+            places=[self.places[row] for row in rows],
+            columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
+            origins={name: [places[row] for row in rows] for name, places in self.origins.items()},
+        )

@@ -1,0 +1,1 @@
+"""Arithmetic that knows nothing of milk: arrays for NumPy and ONNX, affine maps, Gram matrices and parallel tasks."""
