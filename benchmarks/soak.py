@@ -19,11 +19,11 @@ import numpy as np
 import orjson
 import psutil
 
-from benchmarks.faults.trial import MODEL, SPECTRUM
 from benchmarks.stand import resident_mb
 from tests.rig.broker import SHIPPED_LIMITS, Mosquitto
 from tests.rig.client import Collector
 from tests.rig.daemon import Daemon
+from tests.rig.faults.trial import MODEL, SPECTRUM
 
 LINES = ("line1", "line2", "line3", "line4")
 ROUND = 1000  # readings between samples

@@ -9,7 +9,7 @@ from functools import wraps
 
 import pytest
 
-import milkwatch.cli
+import milkwatch.cli.main
 import milkwatch_edge.cli
 from milkwatch.calibration.recipe import Recipe, read_recipe
 from milkwatch_edge.config import Config, load_config
@@ -19,7 +19,7 @@ from tests.rig.manual import PAGES, README, ROOT, blocks
 from tests.rig.tiny_model import spectrum, write_model
 
 MQTT = ROOT / "docs/mqtt.md"
-PROGRAMS = {"milkwatch": milkwatch.cli.main, "milkwatch-edge": milkwatch_edge.cli.main}
+PROGRAMS = {"milkwatch": milkwatch.cli.main.main, "milkwatch-edge": milkwatch_edge.cli.main}
 
 
 def examples(find):
@@ -89,7 +89,7 @@ def command_lines(page):
 def test_a_command_line_is_accepted(example, monkeypatch):
     program, command, *arguments = shlex.split(example)
     if program == "milkwatch":
-        monkeypatch.setattr(f"milkwatch.cli.{command}.run", lambda _: 0)
+        monkeypatch.setattr(f"milkwatch.cli.{command.replace('demo', 'demo.command')}.run", lambda _: 0)
     else:
         idle = wraps(getattr(milkwatch_edge.cli, command))(lambda _: None)
         monkeypatch.setattr(milkwatch_edge.cli, command, idle)

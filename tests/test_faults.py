@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from benchmarks.faults.scenarios import SCENARIOS
-from benchmarks.faults.tally import Answer, Tally, tally
-from benchmarks.faults.trial import run
+from tests.rig.faults.scenarios import SCENARIOS
+from tests.rig.faults.tally import Answer, Tally, tally
+from tests.rig.faults.trial import run
 from tests.rig.tools import absent, need
 
 

@@ -7,10 +7,11 @@ import threading
 from pathlib import Path
 from typing import Self
 
+from tests.rig.manual import ROOT
 from tests.rig.processes import Process, find_tool, free_port
 
 TUNING = "max_queued_messages 200000\nset_tcp_nodelay true"
-SHIPPED = (Path(__file__).parents[2] / "deploy/mosquitto.conf").read_text()
+SHIPPED = (ROOT / "deploy/mosquitto.conf").read_text()
 SHIPPED_LIMITS = "\n".join(re.findall(r"^(?:max_|set_tcp_nodelay).*", SHIPPED, re.M))
 
 

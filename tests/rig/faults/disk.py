@@ -5,10 +5,10 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from benchmarks.faults.acl import USER, Acl
-from benchmarks.faults.trial import Trial
 from milkwatch_edge.mqtt.link import MARK_AGAIN_SECONDS
 from milkwatch_edge.store.schema import FILE
+from tests.rig.faults.acl import USER, Acl
+from tests.rig.faults.trial import Trial
 
 MOUNT = 'mount -t tmpfs -o size="$0" tmpfs "$1" && shift && exec "$@"'
 

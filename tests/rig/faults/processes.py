@@ -6,8 +6,8 @@ import subprocess
 import sys
 import time
 
-from benchmarks.faults import clock
-from benchmarks.faults.trial import ROOT, Trial
+from tests.rig.faults import clock
+from tests.rig.faults.trial import ROOT, Trial
 from tests.rig.processes import PATIENCE
 
 HOUR, YEAR = 3600, 365 * 86400

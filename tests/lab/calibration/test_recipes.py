@@ -2,7 +2,6 @@
 
 import json
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,9 +16,10 @@ from milkwatch.io.writing import save_table
 from milkwatch.numerics.parallel import on_cluster
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model
+from tests.rig.manual import ROOT
 from tests.rig.milk import QUICK, milk, table
 
-MODELS = Path(__file__).parents[2] / "models"
+MODELS = ROOT / "models"
 METHODS = ["pls", "aom-pls", "aom-ridge", "aom-blend", "bayesian", "whey-svr", "fatty-acid"]
 BUDGETS = {"folds": 2, "count": 2, "initial": 3, "guided": 1, "trials": 2, "generations": 2, "population": 8}
 DATA, NEW = milk(30).only([0]), milk(50, seed=1)

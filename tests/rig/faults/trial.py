@@ -10,14 +10,14 @@ from pathlib import Path
 
 import orjson
 
-from benchmarks.faults.clients import Consumer, Instrument
-from benchmarks.faults.proxy import Proxy
-from benchmarks.faults.tally import Answer, Tally, tally
 from tests.rig.broker import SHIPPED_LIMITS, Mosquitto
 from tests.rig.daemon import Daemon
+from tests.rig.faults.clients import Consumer, Instrument
+from tests.rig.faults.proxy import Proxy
+from tests.rig.faults.tally import Answer, Tally, tally
+from tests.rig.manual import ROOT
 from tests.rig.processes import wait_until
 
-ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "tests/released/model-1.onnx"  # of simulated milk, on 133 channels
 SPECTRUM: list[float] = orjson.loads(MODEL.with_suffix(".json").read_bytes())["spectrum"]
 

@@ -4,10 +4,10 @@ import os
 import signal
 import time
 
-from benchmarks.faults.acl import USER, Acl
-from benchmarks.faults.proxy import WAYS, Proxy, Way
-from benchmarks.faults.trial import Trial
 from tests.rig.certificates import issue, self_signed
+from tests.rig.faults.acl import USER, Acl
+from tests.rig.faults.proxy import WAYS, Proxy, Way
+from tests.rig.faults.trial import Trial
 from tests.rig.processes import free_port, wait_until
 
 KEEPALIVE = 2  # the least that the config allows

@@ -8,8 +8,8 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks.faults.scenarios import SCENARIOS
-from benchmarks.faults.trial import run
+from tests.rig.faults.scenarios import SCENARIOS
+from tests.rig.faults.trial import run
 
 ROW = "{:<20} {:>8} {:>5} {:>9} {:>9} {:>10} {:>8}  {}"
 

@@ -25,9 +25,10 @@ from milkwatch_edge.model.card import METADATA_KEY
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.web.instrument import instrument_page
 from tests.rig.bench import Bench
+from tests.rig.manual import ROOT
 from tests.rig.processes import PATIENCE
 
-MODEL = Path(__file__).parents[1] / "released/model-1.onnx"  # as `train` wrote it, with targets and classes
+MODEL = ROOT / "tests/released/model-1.onnx"  # as `train` wrote it, with targets and classes
 CONTENT = MODEL.read_bytes()
 CARD = Model(CONTENT).card.model_dump(mode="json")
 GOOD, AXIS = json.loads(MODEL.with_suffix(".json").read_text())["spectrum"], CARD["axis"]["values"]

@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 from contextlib import closing
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -25,13 +24,14 @@ from milkwatch_edge.outputs.sparkplug import bookmark, echoes, node, wire
 from milkwatch_edge.outputs.sparkplug.device import Device
 from milkwatch_edge.store.history import Row
 from milkwatch_edge.store.store import Store
+from tests.rig.manual import ROOT
 from tests.rig.processes import PATIENCE, wait_until
 from tests.rig.tiny_model import spectrum, write_model
 
 TABLE = '[sparkplug]\ngroup = "dairy"\n'
 STATE, NCMD = "spBv1.0/STATE/scada", "spBv1.0/dairy/NCMD/test"
 GOOD, STALE, BAD = 192, 500, 0
-SHIPPED_ACL = (Path(__file__).parents[2] / "deploy/mosquitto.acl").read_text()
+SHIPPED_ACL = (ROOT / "deploy/mosquitto.acl").read_text()
 NODE_DENIED = re.sub(r"^topic readwrite spBv1.*\n", "", SHIPPED_ACL, flags=re.M)
 
 

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -16,10 +15,11 @@ from milkwatch.io import Input, read_spectra
 from milkwatch.io.writing import save_table
 from milkwatch.train import train
 from milkwatch_edge.errors import InputError
+from tests.rig.manual import ROOT
 from tests.rig.milk import QUICK, table
 
 MILK = table(40)
-KULEUVEN = Path(__file__).parents[2] / "models/kuleuven.toml"
+KULEUVEN = ROOT / "models/kuleuven.toml"
 RECIPE = """folds = 3
 input = { channels = "p", axis = AXIS, columns = { sample = "Vat" } }
 units = { axis = "cm-1", signal = "absorbance" }

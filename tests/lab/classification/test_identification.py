@@ -28,9 +28,10 @@ from milkwatch.steps import SNV, PeakSparse, SavitzkyGolay
 from milkwatch.train import dataset, train
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model, open_session
+from tests.rig.manual import ROOT
 from tests.rig.milk import QUICK, shuffled, table
 
-MODELS = Path(__file__).parents[2] / "models"
+MODELS = ROOT / "models"
 PRODUCTS = {"plain": None, "sugared": 1060, "urea": 1460}
 CHEAP = QUICK.model_copy(
     update={"classification": Classification(steps=[["snv"]], classifiers=[{"name": "plsda", "most": 8}])}

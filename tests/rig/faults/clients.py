@@ -8,8 +8,8 @@ import orjson
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-from benchmarks.faults.tally import Answer
 from tests.rig.client import Collector
+from tests.rig.faults.tally import Answer
 from tests.rig.processes import wait_until
 
 WINDOW = 200  # unacknowledged at once: far below paho's 65,535 packet identifiers

@@ -6,8 +6,8 @@ It gives a few words on what it did.
 
 from functools import partial
 
-from benchmarks.faults import disk, network, processes
-from benchmarks.faults.trial import Scenario
+from tests.rig.faults import disk, network, processes
+from tests.rig.faults.trial import Scenario
 
 SCENARIOS: dict[str, Scenario] = {
     "kill": partial(processes.kill, protocol="5"),

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from benchmarks.faults.trial import Trial
+from tests.rig.faults.trial import Trial
 
 USER = 'username = "edge"'
 RULES = "topic readwrite milkwatch/#\nuser edge\ntopic readwrite milkwatch/#\n"

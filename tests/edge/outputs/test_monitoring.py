@@ -3,17 +3,16 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.rig.manual import ROOT
 from tests.rig.processes import wait_until
 from tests.rig.prometheus import Prometheus
 from tests.rig.tiny_model import spectrum
 from tests.rig.tools import need
 
-ROOT = Path(__file__).parents[2]
 CONFIG, GRAFANA = ROOT / "deploy/prometheus/prometheus.yml", ROOT / "deploy/grafana"
 RULE_TESTS = sorted(CONFIG.parent.glob("*_test.yml"))
 RULES = [
