@@ -4,6 +4,7 @@ A spectrum is a slope plus `fat` times one peak and `protein` times another, and
 back. T2 is their squared distance from (4, 3), and Q is what the two peaks leave unexplained.
 """
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,17 @@ from milkwatch_edge.model.runner import INPUT, open_session
 
 AXIS = np.linspace(1000.0, 1310.0, 32)
 T2_LIMIT, Q_LIMIT, HALF_WIDTH = 9.0, 1e-4, 0.1
+_SCANS = itertools.count(1)
 
 
 def spectrum(fat=4.0, protein=3.0, axis=AXIS):
     peaks = [np.exp(-(((axis - centre) / 50) ** 2)) / 10 for centre in (1080, 1200)]
     return (axis / 2000 + fat * peaks[0] + protein * peaks[1]).tolist()
+
+
+def scan(fat=4.0):
+    """A spectrum that differs a little from all before it, as a live instrument's does."""
+    return spectrum(fat, 3 + next(_SCANS) * 1e-12)
 
 
 def write_model(path: Path, **card_changes) -> Path:

@@ -1,1 +1,1 @@
-"""Each instrument while the daemon runs: its readings and lab results go to the store, and its condition to a snapshot."""
+"""Each instrument while the daemon runs: it takes events, writes to the store, and gives a snapshot of itself."""

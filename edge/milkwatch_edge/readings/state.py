@@ -40,10 +40,9 @@ class State(NamedTuple):
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Other names are left out: a row saved from a damaged store has missed any migration."""
-        fields = {name: value for name, value in stored.items() if name in cls._fields}
-        return cls(
-            **fields | {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
-        )
+        fields: dict[str, Any] = {name: value for name, value in stored.items() if name in cls._fields}
+        fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        return cls(**fields)
 
 
 class Spectrum(NamedTuple):

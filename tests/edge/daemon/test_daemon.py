@@ -12,7 +12,7 @@ import pytest
 
 from tests.rig.daemon import Daemon
 from tests.rig.processes import PATIENCE, wait_until
-from tests.rig.tiny_model import AXIS, Q_LIMIT, T2_LIMIT, spectrum
+from tests.rig.tiny_model import AXIS, Q_LIMIT, T2_LIMIT, scan, spectrum
 from tests.rig.tools import need
 
 
@@ -64,7 +64,7 @@ def test_bad_messages_get_results_in_order_and_harm_no_neighbour(daemon, collect
     sent = [b" " * (5 << 20), *list(faults) * 50]  # more than the broker sends without an acknowledgement
     for number, payload in enumerate(sent):
         collector.send(payload)
-        collector.send({"id": number, "values": spectrum()})
+        collector.send({"id": number, "values": scan()})
     results = collector.results(2 * len(sent))
     assert [(r["quality"], r["reasons"]) for r in results[::2]] == [
         ("bad", [faults.get(payload, "too_large")]) for payload in sent

@@ -12,7 +12,7 @@ from paho.mqtt.client import MQTTv5
 from milkwatch import read_spectra
 from milkwatch_edge.cli import main
 from tests.rig.processes import wait_until
-from tests.rig.tiny_model import spectrum
+from tests.rig.tiny_model import scan, spectrum
 from tests.rig.tools import need
 
 STATE, REFERENCE = "milkwatch/line1/state", "milkwatch/line1/reference"
@@ -24,19 +24,19 @@ def test_states_and_lab_results_apply_in_order_in_a_backlog(
 ):
     collector.send({"product": "whole"}, STATE, retain=True).wait_for_publish()
     daemon = make_daemon(mosquitto.url, model_file, instrument=PRODUCTS).start()
-    collector.send(spectrum())
+    collector.send(scan())
     collector.results(1)
     daemon.stop()
     scada, start = make_collector(mosquitto.port, "milkwatch/+/current"), time.time() - 3600
     for second, state in enumerate([{"mode": "cleaning"}, {"mode": "production"}, {"product": "skim"}]):
         collector.send(state, STATE)
-        collector.send({"id": second, "time": start + 60 * second, "values": spectrum()})
+        collector.send({"id": second, "time": start + 60 * second, "values": scan()})
     collector.send({"id": 2, "values": {"fat": 3.9}}, REFERENCE).wait_for_publish()
     daemon.start().wait_for_metric("milkwatch_references_total", 1, outcome="matched")
     wait_until(lambda: "late" in [each["reasons"] for each in scada.messages("/current")], "a late value")
     this_run = scada.messages("/current")[1:]  # the first may be retained from the run before
     assert all((each["quality"], each["fat"]) == ("bad", None) for each in this_run)
-    collector.send(spectrum())  # by now the broker has repeated the stale retained product
+    collector.send(scan())  # by now the broker has repeated the stale retained product
     assert [(result["product"], result["reasons"]) for result in collector.results(5)] == [
         ("whole", []),
         ("whole", ["cleaning"]),
@@ -112,5 +112,5 @@ def test_an_instrument_added_by_a_reload_learns_the_state_that_it_shares(daemon,
         config.write(f'[[instruments]]\nname = "b"\nmodel = "{model_file}"\ntopics.state = "{STATE}"')
     daemon.reload(1)
     daemon.wait_for_metric("milkwatch_mode", 2, mode="cleaning")
-    collector.send(spectrum(), "milkwatch/b/spectrum")
+    collector.send(scan(), "milkwatch/b/spectrum")
     assert collector.results(1)[0]["reasons"] == ["cleaning"]

@@ -19,7 +19,7 @@ from milkwatch_edge.store.store import Store
 from tests.rig.broker import RefusingBroker
 from tests.rig.certificates import home_made, self_signed
 from tests.rig.processes import PATIENCE, free_port, wait_until
-from tests.rig.tiny_model import spectrum
+from tests.rig.tiny_model import scan
 from tests.rig.tools import need
 
 PASSWORD = "s3cret words"
@@ -52,7 +52,7 @@ def test_tls_verifies_the_authority_and_the_name(
     if works:
         collector = make_collector(broker.port)
         for _ in range(600):
-            collector.send(spectrum())
+            collector.send(scan())
         assert {result["quality"] for result in collector.results(600)} == {"good"}
 
 

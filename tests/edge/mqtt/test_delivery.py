@@ -12,7 +12,7 @@ import pytest
 
 from tests.rig.broker import SHIPPED
 from tests.rig.processes import PATIENCE, wait_until
-from tests.rig.tiny_model import spectrum
+from tests.rig.tiny_model import scan
 from tests.rig.tools import need
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process controls")
@@ -20,7 +20,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's pr
 
 def send_numbered(collector, numbers, **where):
     """Returns once the broker has them all."""
-    sent = [collector.send({"id": number, "values": spectrum()}, **where) for number in numbers]
+    sent = [collector.send({"id": number, "values": scan()}, **where) for number in numbers]
     wait_until(sent[-1].is_published, "the broker to take the spectra")
 
 
@@ -43,7 +43,7 @@ def test_the_store_is_synced_before_the_acknowledgement_and_nothing_else_is_cont
     trace = under_strace(daemon, "-f", "-y", "-s", "5000", "-e", "trace=%network,pwrite64,fsync,fdatasync")
     daemon.start()
     for number in range(3):
-        collector.send({"id": f"reading{number}", "values": spectrum()})
+        collector.send({"id": f"reading{number}", "values": scan()})
         collector.results(number + 1)
     daemon.stop()
     wait_until(
@@ -80,7 +80,7 @@ def test_a_reading_stored_but_not_acknowledged_keeps_its_uid(daemon, collector, 
     mosquitto.kill()
     mosquitto.start()
     daemon.start().wait_for_metric("milkwatch_skipped_messages_total", 1, reason="redelivered")
-    collector.send({"id": 1, "values": spectrum()})
+    collector.send({"id": 1, "values": scan()})
     assert ids(collector.results(2)) == [0, 1]
 
 
@@ -115,7 +115,7 @@ def test_it_starts_with_the_broker_down_and_reports_a_lost_session(
 def test_only_an_untimed_spectrum_that_waited_is_late(daemon, collector):
     daemon.stop()
     send_numbered(collector, range(600), qos=2)  # several batches, and a QoS that the daemon must not take up
-    collector.send({"time": 1798884000, "values": spectrum()}, qos=2).wait_for_publish()
+    collector.send({"time": 1798884000, "values": scan()}, qos=2).wait_for_publish()
     daemon.start()
     send_numbered(collector, [0])
     assert [(r["quality"], r["reasons"]) for r in collector.results(602)] == [

@@ -71,7 +71,7 @@ def test_ctrl_c_exits_130_in_silence(monkeypatch, capsys):
 
 def test_without_the_extra_the_install_command_is_named():
     ended = python(
-        "import sys; sys.modules['amqtt'] = None; from milkwatch.cli import main; exit(main(['demo']))"
+        "import sys; sys.modules['amqtt'] = None; from milkwatch.cli.main import main; exit(main(['demo']))"
     )
     assert ended.returncode == 2
     assert 'pip install ".[train]"' in ended.stderr

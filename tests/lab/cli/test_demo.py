@@ -15,7 +15,7 @@ from milkwatch.cli.main import main
 from milkwatch.simulate import simulate_milk
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import write_rows
-from tests.rig.tiny_model import AXIS, spectrum, write_model
+from tests.rig.tiny_model import AXIS, scan, write_model
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def demo(folder, *arguments):
 def quick(tmp_path):
     """A program and options for a demo on a table, with the tiny model in place of a trained one."""
     with (tmp_path / "milk.csv").open("w") as file:
-        rows = ([f"vat{row}", 4.5, 3, *spectrum(fat=4.25)] for row in range(60))
+        rows = ([f"vat{row}", 4.5, 3, *scan(fat=4.25)] for row in range(60))
         write_rows([["Sample", "Fat", "Protein", *AXIS.tolist()], *rows], file)
     program = f"""
 import pathlib, signal, sys, types

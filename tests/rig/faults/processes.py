@@ -7,7 +7,8 @@ import sys
 import time
 
 from tests.rig.faults import clock
-from tests.rig.faults.trial import ROOT, Trial
+from tests.rig.faults.trial import Trial
+from tests.rig.manual import ROOT
 from tests.rig.processes import PATIENCE
 
 HOUR, YEAR = 3600, 365 * 86400
