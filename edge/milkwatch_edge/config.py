@@ -21,15 +21,11 @@ from pydantic import (
     model_validator,
 )
 
-from milkwatch_edge.errors import InputError
+from milkwatch_edge.errors import InputError, problems
 
 MQTT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 LATE_SECONDS = 60.0
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-COMPLAINTS = {
-    "extra_forbidden": "unknown key; check its spelling and the table it is in",
-    "missing": "this key is required",
-}
 
 
 class Address(NamedTuple):
@@ -297,16 +293,4 @@ def load_config(path: Path) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: the config is not valid TOML: {error}") from None
     except ValidationError as error:
-        raise InputError("\n".join(f"{path}: {problem}" for problem in _problems(error))) from None
-
-
-def _problems(error: ValidationError) -> list[str]:
-    """Each fault after its key, such as `instruments[1].model`, counting from 1."""
-    problems: list[str] = []
-    for fault in error.errors()[:10]:
-        if fault["type"] == "too_short" and problems:  # only because its faulty items were left out
-            continue
-        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
-        complaint = COMPLAINTS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-        problems.append(f"{key[1:]}: {complaint}" if key else complaint)
-    return problems
+        raise InputError("\n".join(f"{path}: {problem}" for problem in problems(error))) from None

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from milkwatch_edge.axis import AxisUnit, Signal, checked
-from milkwatch_edge.errors import InputError
+from milkwatch_edge.errors import InputError, problems
 
 FORMAT = 1
 METADATA_KEY = "milkwatch"
@@ -152,6 +152,4 @@ def parse_card(text: str) -> Card:
             )
         return Card.model_validate_json(text)
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "its top level"
-        raise InputError(f"its card is damaged at {place}: {first['msg']}") from None
+        raise InputError(f"its card is damaged: {problems(error)[0]}") from None

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from milkwatch_edge.errors import problems
 from milkwatch_edge.formats.cells import key
 from milkwatch_edge.model.verdict import LARGEST
 from milkwatch_edge.readings.payload import LONGEST_ID, PADDING, text_id
@@ -94,6 +95,4 @@ def parse_notice[N: Notice](kind: type[N], payload: bytes) -> N:
     try:
         return kind.model_validate_json(payload.removeprefix(codecs.BOM_UTF8).rstrip(PADDING))
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))[:80]
-        raise ValueError(f"{place!r}: " * bool(place) + first["msg"].removeprefix("Value error, ")) from None
+        raise ValueError(problems(error)[0]) from None

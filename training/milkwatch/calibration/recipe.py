@@ -1,7 +1,7 @@
 """A recipe: how to calibrate, as a composition of parts. It names no target, so it runs on any table."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,7 +16,7 @@ from milkwatch.search import AnySearch, Evidence
 from milkwatch.section import Section
 from milkwatch.steps import Ranges
 from milkwatch_edge.axis import AxisUnit, Signal
-from milkwatch_edge.errors import InputError
+from milkwatch_edge.errors import InputError, problems
 from milkwatch_edge.model.runner import Model
 
 Interval = tuple[float, float]
@@ -89,24 +89,4 @@ def _validated(table: Mapping[str, Any], source: str) -> Recipe:
     try:
         return Recipe.model_validate(table)
     except ValidationError as error:
-        first = error.errors()[0]
-        message = first["msg"].removeprefix("Value error, ")
-        unknown = [first["ctx"]["key"]] if first["type"] == "unknown_key" else []
-        raise InputError(f"{source}: {_place(table, [*first['loc'], *unknown])}: {message}") from None
-
-
-def _place(table: Any, location: Sequence[str | int]) -> str:
-    """Such as `search.stages[1].steps[2][1]`, counting from 1."""
-    place, tag = "", None
-    for key in location:
-        if key == tag:  # pydantic repeats the name by which it told a table's kind
-            tag = None
-        elif isinstance(key, int):
-            place, table = (
-                f"{place}[{key + 1}]",
-                table[key] if isinstance(table, list) and key < len(table) else None,
-            )
-        else:
-            place, table = f"{place}.{key}", table.get(key) if isinstance(table, Mapping) else None
-            tag = table.get("name") if isinstance(table, Mapping) else None
-    return place.lstrip(".")
+        raise InputError(f"{source}: {problems(error, table)[0]}") from None

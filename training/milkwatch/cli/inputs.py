@@ -13,7 +13,7 @@ from milkwatch.columns import has
 from milkwatch.data.spectra import Spectra
 from milkwatch.io import Input, read_spectra
 from milkwatch.validation.assessing import check_kind
-from milkwatch_edge.errors import InputError
+from milkwatch_edge.errors import InputError, problems
 from milkwatch_edge.formats.terminal import printable
 from milkwatch_edge.model.runner import Model
 
@@ -117,8 +117,7 @@ def read_paths(
     try:
         settings = Input.model_validate(base.model_dump() | given)
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"--{fault['loc'][0]}: {fault['msg'].removeprefix('Value error, ')}") from None
+        raise InputError(f"--{problems(error)[0]}") from None
     spectra = read_spectra(
         paths, settings, reference=getattr(args, "reference", None), onto=model.axis if model else None
     )
