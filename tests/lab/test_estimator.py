@@ -3,9 +3,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
 
 from milkwatch import Calibrator, InputError, Model
 from milkwatch.regressors import PLS
@@ -89,3 +91,28 @@ def test_unusable_spectra_are_listed_by_their_own_rows():
 def test_arguments_of_the_wrong_length_are_refused(options, groups, message):
     with pytest.raises(InputError, match=message):
         Calibrator(QUICK, **options).fit(DATA.x, DATA.y, groups)
+
+
+@pytest.mark.parametrize(
+    ("key", "bad"),
+    [
+        ("recipe", 0),
+        ("recipe", PLS()),
+        ("axis", "nm"),
+        ("axis", [1, np.nan]),
+        ("targets", [1, 2]),
+        ("random_state", -1),
+        ("random_state", 2**32),
+        ("random_state", np.random.RandomState(0)),
+    ],
+)
+def test_a_bad_parameter_is_refused_by_name(key, bad):
+    with pytest.raises(InputError, match=f"Calibrator: {key}"):
+        Calibrator(QUICK).set_params(**{key: bad}).fit(DATA.x, DATA.y)
+
+
+def test_the_axis_reaches_it_through_a_pipeline_of_data_frames():
+    x = pd.DataFrame(DATA.x, columns=map(str, DATA.axis))
+    with config_context(transform_output="pandas"):
+        pipeline = make_pipeline(SNV(), Calibrator(QUICK, random_state=np.int64(1))).fit(x, DATA.y)
+    np.testing.assert_array_equal(pipeline[-1].to_model().axis, DATA.axis)

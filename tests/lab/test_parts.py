@@ -1,14 +1,22 @@
-"""The contract that every entry of STEPS and REGRESSORS inherits."""
+"""The contract that every entry of STEPS, REGRESSORS and CLASSIFIERS inherits."""
 
+import pkgutil
 from dataclasses import replace
+from importlib import import_module
 
 import ndonnx as ndx
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.utils.estimator_checks import check_estimator
+from pydantic import ValidationError
+from sklearn import config_context
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
 
 from milkwatch.calibration.fitting import calibrate
 from milkwatch.calibration.recipe import Recipe
+from milkwatch.classification.classifiers import CLASSIFIERS
+from milkwatch.classification.search import Classification
 from milkwatch.data.dataset import Dataset
 from milkwatch.export.compiler import folded
 from milkwatch.export.model_file import AGREEMENT, Labels, model_file
@@ -16,8 +24,7 @@ from milkwatch.io import read_spectra
 from milkwatch.pipelines.blend import Member, predict
 from milkwatch.pipelines.views import Views
 from milkwatch.regressors import PLS, REGRESSORS, SVR, BandKernel, Forest, Network, Ridge
-from milkwatch.steps import SNV, STEPS, Autoscale, Detrend, SavitzkyGolay
-from milkwatch.steps.selectors import SELECTORS
+from milkwatch.steps import PCA, SNV, STEPS, Autoscale, Bin, Detrend, Normalise, Ranges, SavitzkyGolay
 from milkwatch.train import dataset
 from milkwatch_edge.axis import runs
 from milkwatch_edge.model.runner import Model, open_session
@@ -75,7 +82,7 @@ def assert_onnx_agrees(blends, data):
 
 @pytest.mark.parametrize("name", PARTS)
 def test_a_part_passes_scikit_learns_checks(name):
-    results = check_estimator(made(name), on_fail=None, on_skip=None)
+    results = estimator_checks.check_estimator(made(name), on_fail=None, on_skip=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 
 
@@ -132,15 +139,108 @@ def test_a_curved_regressor_on_every_channel_puts_no_square_matrix_in_the_file(r
     assert_onnx_agrees(blends, data)
 
 
-def test_every_selector_is_a_registered_step():
-    assert set(SELECTORS) <= set(STEPS.values())
+@pytest.mark.parametrize(
+    ("folder", "registry"), [("steps", STEPS), ("regressors", REGRESSORS), ("classification", CLASSIFIERS)]
+)
+def test_every_part_with_a_name_is_registered(folder, registry):
+    package = import_module(f"milkwatch.{folder}")
+    modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    defined = {
+        kind
+        for module in modules
+        for kind in vars(import_module(module.name)).values()
+        if isinstance(kind, type) and kind.__module__ == module.name and "name" in vars(kind)
+    }
+    assert defined == set(registry.values())
+
+
+def in_a_recipe(kind, spec):
+    if kind in CLASSIFIERS.values():
+        return Classification(classifiers=[spec])
+    pipeline = {"steps": [spec], "regressor": "ridge"} if kind in STEPS.values() else {"regressor": spec}
+    return Recipe(search={"name": "fixed", "pipelines": [pipeline]})
+
+
+@pytest.mark.parametrize("kind", [*PARTS.values(), *CLASSIFIERS.values()])
+def test_a_bad_parameter_is_refused_by_name_in_fitting_as_in_a_recipe(kind):
+    x, y = np.random.default_rng(0).normal(size=(20, 30)), np.arange(20) % 2
+    for key in kind().get_params():
+        for bad in (-1, "L2", np.nan, object()):
+            part = kind(**{key: bad})
+            fit = (
+                part.fit
+                if hasattr(part, "fit")
+                else lambda x, y, p=part: p.fitted(Dataset.of(x, np.eye(2)[y]))
+            )
+            with pytest.raises(ValueError, match=rf"\): {key}: "):
+                fit(x, y)
+            with pytest.raises(ValidationError, match=key):
+                in_a_recipe(kind, {"name": kind.name, key: bad})
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        (Normalise(norm="L2"), "norm: Input should be 'l1', 'l2', 'max' or 'area'"),
+        (PLS(components=0), "components: Input should be greater than or equal to 1"),
+        (PLS(components=2.0), "components: Input should be a valid integer"),
+        (Autoscale(with_mean="false"), "with_mean: Input should be a valid boolean"),
+    ],
+)
+def test_a_parameter_that_is_nearly_right_is_refused(part, message, data):
+    with pytest.raises(ValueError, match=message):
+        part.fit(data.x, data.y[:, 0])
+
+
+def test_parameters_may_be_lists_and_numpys_numbers():
+    x = np.random.default_rng(0).normal(size=(20, 30))
+    for keep in ([[0, 9]], np.array([[0, 9]])):
+        steps = make_pipeline(
+            Ranges(keep), Autoscale(np.True_), Bin(np.int64(2)), PCA(variance=np.float32(0.999))
+        )
+        assert steps.fit_transform(x).shape == (20, 5)
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+def test_a_step_passes_scikit_learns_checks_of_data_frame_output(name):
+    for check in (
+        estimator_checks.check_get_feature_names_out_error,
+        estimator_checks.check_transformer_get_feature_names_out_pandas,
+        estimator_checks.check_set_output_transform_pandas,
+        estimator_checks.check_global_output_transform_pandas,
+    ):
+        check(name, made(name))
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("data", ["simulated"], indirect=True)
+def test_a_pipeline_of_data_frames_predicts_as_one_of_arrays(name, data):
+    def pipeline():
+        return make_pipeline(made(name), Autoscale(), PLS(3))
+
+    frame, y = pd.DataFrame(data.x, columns=map(str, data.axis), index=np.arange(60) + 100), data.y[:, 0]
+    expected = pipeline().fit(frame, y).predict(frame)
+    asked = pipeline().set_output(transform="pandas").fit(frame, y)
+    assert asked[:-1].transform(frame).index.equals(frame.index)
+    np.testing.assert_allclose(asked.predict(frame), expected)
+    with config_context(transform_output="pandas"):
+        np.testing.assert_allclose(pipeline().fit(frame, y).predict(frame), expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "names"),
+    [(SNV(), ["a", "b", "c"]), (Ranges(exclude=[(1, 1)]), ["a", "c"]), (PCA(2), ["pca0", "pca1"])],
+)
+def test_a_channel_keeps_its_name_and_a_new_one_is_named_after_its_step(step, names):
+    frame = pd.DataFrame(np.eye(3), columns=["a", "b", "c"])
+    assert step.set_output(transform="pandas").fit_transform(frame).columns.tolist() == names
 
 
 @pytest.mark.parametrize("name", PARTS)
 def test_a_part_survives_being_written_in_a_recipe(name):
     spec = PARTS[name]().spec()
-    pipeline = {"steps": [spec], "regressor": "ridge"} if name in STEPS else {"regressor": spec}
-    recipe = Recipe(search={"name": "fixed", "pipelines": [pipeline]})
+    recipe = in_a_recipe(PARTS[name], spec)
     (read,) = Recipe.model_validate_json(recipe.model_dump_json()).search.pipelines
     assert (read.steps[0] if name in STEPS else read.regressor).spec() == spec
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import BaseModel, FiniteFloat, ValidationError
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
@@ -17,10 +18,19 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.export.model_file import Labels, model_file
 from milkwatch.pipelines import blend
 from milkwatch_edge.arrays import Floats
-from milkwatch_edge.errors import InputError
+from milkwatch_edge.errors import InputError, problems
 from milkwatch_edge.formats.files import MODEL, Output
 from milkwatch_edge.model.frames import check_channels, fitted_axes
 from milkwatch_edge.model.runner import Model
+
+
+class _Parameters(BaseModel):
+    """The rules for a Calibrator's parameters."""
+
+    recipe: Recipe
+    axis: list[FiniteFloat] | None
+    targets: list[str]
+    random_state: Annotated[int | None, Recipe.model_fields["seed"]]
 
 
 class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -50,21 +60,22 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         Rows with the same label in `groups`, such as a sample's replicates or a day, are held out together.
         A spectrum with NaN in it is screened out.
         """
-        axis = _headers(X) if self.axis is None else self.axis
-        names = _names(y) if self.targets is None else np.atleast_1d(self.targets).tolist()
+        given = self._checked_parameters()
+        axis = _headers(X) if given.axis is None else given.axis
+        names = given.targets or _names(y)
         spectra = {"dtype": np.float64, "order": "C", "ensure_min_features": 2, "ensure_all_finite": False}
         references = {"dtype": np.float64, "ensure_2d": False, "ensure_all_finite": "allow-nan"}
         x, values = validate_data(self, X, y, validate_separately=(spectra, references))
         check_consistent_length(x, values)
-        data, self._axes = Dataset.of(x, values, axis, groups), fitted_axes(X, axis)
+        data = Dataset.of(x, values, axis, groups)
+        self._axes = fitted_axes(X, axis)
         if names != (own := _names(y)) and sorted(names) == sorted(own):
             raise InputError(f"the columns of y are {own}, and `targets` is {names}; give both in one order")
         if names and len(names) != len(data.targets):
             raise InputError(f"there are {len(names)} target names for {len(data.targets)} columns of y")
-        recipe = read_recipe(self.recipe) if isinstance(self.recipe, str | Path) else self.recipe or Recipe()
         self.calibration_ = calibrate(
             replace(data, targets=tuple(names or data.targets)),
-            with_options(recipe, {"seed": self.random_state}),
+            with_options(given.recipe, {"seed": given.random_state}),
         )
         self.targets_, self._columns = self.calibration_.data.targets, _headers(X)
         self._flat, self._held_out_by = values.ndim == 1, "sample" if groups is None else "group"
@@ -87,6 +98,17 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def export(self, path: str | Path) -> None:
         """Write the model file. It replaces an earlier model, and no other file."""
         Output(Path(path), MODEL).write(self._content(Path(path).stem))
+
+    def _checked_parameters(self) -> _Parameters:
+        recipe = read_recipe(self.recipe) if isinstance(self.recipe, str | Path) else self.recipe
+        table = self.get_params(deep=False) | {
+            "recipe": Recipe() if recipe is None else recipe,
+            "targets": [] if self.targets is None else np.atleast_1d(self.targets).tolist(),
+        }
+        try:
+            return _Parameters.model_validate(table)
+        except ValidationError as error:
+            raise InputError(f"Calibrator: {'; '.join(problems(error, table))}") from None
 
     def _content(self, name: str) -> bytes:
         check_is_fitted(self)

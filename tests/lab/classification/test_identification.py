@@ -98,6 +98,10 @@ def test_the_trees_are_those_of_scikit_learn_and_xgboost():
     )
 
 
+def test_the_default_classifiers_need_no_extra():
+    assert [each.kind.name for each in Classification().classifiers] == ["plsda", "svm", "forest"]
+
+
 def test_new_spectra_get_their_class_beside_their_values(model):
     labels = called(model, NEW.values)
     assert all(label in (truth, None) for label, truth in zip(labels, NEW.columns["product"], strict=True))

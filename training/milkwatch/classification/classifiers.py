@@ -11,10 +11,10 @@ from pydantic import Field
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, product
-from milkwatch.part import Count, Part, Positive, parameters
+from milkwatch.part import Count, Fraction, Part, Positive
 from milkwatch.regressors.kernels import Kernels, gaussian
 from milkwatch.regressors.linear import pls
-from milkwatch.regressors.standard import Fraction, capped
+from milkwatch.regressors.standard import capped
 from milkwatch.regressors.trees import Shape, Trees, ruler
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
@@ -40,15 +40,15 @@ def even_weights(labels: Indices) -> Floats:
 class Classifier(Part):
     """`grow` sets `projection_`, and `votes` turns its scores into a logit for each class that was present."""
 
-    projection_: Affine
-
     def grow(self, data: Dataset, labels: Indices) -> None:
+        self.projection_: Affine
         raise NotImplementedError
 
     def votes(self, scores: Array) -> Array:
         return scores
 
     def learn(self, data: Dataset) -> None:
+        self.check_parameters()
         present, labels = np.unique(data.y.argmax(axis=1), return_inverse=True)
         if len(present) < 2:
             raise InputError("a fold holds only one class; give each class more samples")
@@ -78,7 +78,6 @@ def _latent(data: Dataset, components: int) -> Affine:
     return Affine.dense(rotations, -mean @ rotations)
 
 
-@parameters
 class _Logistic(Classifier):
     C: float
 
@@ -90,7 +89,6 @@ class _Logistic(Classifier):
         self.projection_ = Affine.dense(model.coef_.T * both, model.intercept_ * both)
 
 
-@parameters
 class PLSDA(Classifier):
     """PLS2 on the one-hot classes, then logistic regression on the scaled scores.
 
@@ -117,7 +115,6 @@ class PLSDA(Classifier):
         return np.dstack([_Logistic(self.C).path(replace(train, x=z[:, :k]), new[:, :k]) for k in counts])
 
 
-@parameters
 class SVM(Classifier):
     """One Gaussian-kernel support vector machine for each class against the rest.
 
@@ -166,7 +163,6 @@ class Woodland(Classifier):
         return self.trees_(scores)
 
 
-@parameters
 class Forest(Woodland):
     """A random forest (Breiman, 2001)."""
 
@@ -187,7 +183,6 @@ class Forest(Woodland):
         return namespace(scores).log(self.trees_(scores) + 0.5 / self.trees)
 
 
-@parameters
 class XGBoost(Woodland):
     """Gradient-boosted trees (Chen and Guestrin, 2016), each on the share `features` of the channels."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -34,16 +33,16 @@ STEPS = (
     ("none", {"name": "savgol", "window": 11, "order": 2, "derivative": {"any": [1, 2]}}),
     ("none", "autoscale"),
 )
-
-
-def _usual_classifiers() -> tuple[Any, ...]:
-    svm = {
+DEFAULT_CLASSIFIERS = (
+    "plsda",
+    {
         "name": "svm",
         "C": {"any": [3.0, 100.0]},
         "gamma": {"any": [0.1, 1.0]},
         "components": {"any": [None, 12]},
-    }
-    return ("plsda", svm, "forest", *(["xgboost"] if find_spec("xgboost") else []))
+    },
+    "forest",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +74,7 @@ class Classification(Exploration):
 
     steps: Slots = Field(default=STEPS, validate_default=True)
     classifiers: tuple[OpenClassifier, ...] = Field(
-        default_factory=_usual_classifiers, min_length=1, validate_default=True
+        default=DEFAULT_CLASSIFIERS, min_length=1, validate_default=True
     )
     finalists: Count = 1
     threshold: float = Field(default=0.6, ge=0, lt=1)

@@ -12,7 +12,7 @@ from milkwatch.data.folds import folds, units
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, product
 from milkwatch.numerics.gram import Principal
-from milkwatch.part import Count, Natural, Positive, parameters
+from milkwatch.part import Count, Natural, Positive
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.evidence import band_variances, posterior
 from milkwatch.regressors.kernels import gaussian
@@ -58,7 +58,6 @@ def band_features(data: Dataset, count: int) -> Features:
     return Features(Affine.banded(matrix, -mean @ matrix), replace(data, x=np.hstack(features)), bands)
 
 
-@parameters
 class BandRidge(Regressor):
     """Ridge regression with its own penalty for each of `bands` stretches of the axis, learned from the evidence.
 
@@ -121,7 +120,6 @@ class _Kernel:
         return features
 
 
-@parameters
 class BandKernel(Regressor):
     """`band_ridge` plus a Gaussian kernel on the first `scores` principal components of the weighted spectra.
 

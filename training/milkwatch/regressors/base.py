@@ -23,7 +23,10 @@ class Regressor(RegressorMixin, Part):
     """
 
     linear: ClassVar[bool] = True
-    projection_: Affine
+
+    def learn(self, data: Dataset) -> None:
+        self.projection_: Affine
+        raise NotImplementedError
 
     def head(self, scores: Array) -> Array:
         """[N, scores] -> [N, 1]."""
@@ -47,6 +50,7 @@ class Regressor(RegressorMixin, Part):
     def fit(
         self, X: ArrayLike, y: ArrayLike, axis: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Self:
+        self.check_parameters()
         x, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=3)
         self._axes = fitted_axes(X, axis)
         self.fit_dataset(Dataset.of(x, y, axis, groups))

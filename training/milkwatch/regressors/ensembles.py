@@ -7,9 +7,9 @@ from pydantic import Field
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.arrays import Array
-from milkwatch.part import parameters
+from milkwatch.part import Fraction
 from milkwatch.regressors.base import Regressor
-from milkwatch.regressors.standard import Fraction, Standard, seed
+from milkwatch.regressors.standard import Standard, seed
 from milkwatch.regressors.trees import Trees, ruler
 from milkwatch_edge.arrays import Floats
 
@@ -37,7 +37,6 @@ class Ensemble(Regressor):
         return self.trees_(scores)
 
 
-@parameters
 class Boosting(Ensemble):
     """Gradient boosting of the squared error (Friedman, 2001).
 
@@ -66,7 +65,6 @@ class Boosting(Ensemble):
         return list(model.fit(ticks, y).estimators_[:, 0]), self.learning_rate
 
 
-@parameters
 class Forest(Ensemble):
     """A random forest (Breiman, 2001) that tries a third of the channels at each split."""
 

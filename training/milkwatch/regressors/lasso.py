@@ -4,9 +4,9 @@ import numpy as np
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.data.folds import folds
-from milkwatch.part import Positive, parameters
+from milkwatch.part import Fraction, Positive
 from milkwatch.regressors.base import Regressor
-from milkwatch.regressors.standard import Fraction, Standard, capped, seed
+from milkwatch.regressors.standard import Standard, capped, seed
 from milkwatch_edge.arrays import Floats
 
 SWEEPS = 2000  # of coordinate descent over the channels
@@ -15,7 +15,6 @@ GRAM_CHANNELS = 1500
 FOLDS = 5
 
 
-@parameters
 class ElasticNet(Regressor):
     """The elastic net (Zou and Hastie, 2005). `l1_ratio` is the lasso's part of the penalty.
 
@@ -66,7 +65,6 @@ def _start(z: Floats, y: Floats, l1: float, l2: float) -> Floats:
     return coefficients
 
 
-@parameters
 class LassoLars(Regressor):
     """The lasso by least-angle regression (Efron et al., 2004), at the penalty that does best on held-out groups."""
 

@@ -8,12 +8,11 @@ import numpy as np
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.gram import PENALTIES, RANK, Principal, RidgePath
-from milkwatch.part import Count, Positive, parameters
+from milkwatch.part import Count, Positive
 from milkwatch.regressors.base import Regressor, line
 from milkwatch_edge.arrays import Floats, Mask
 
 
-@parameters
 class LeastSquares(Regressor):
     """Ordinary least squares. With more channels than rows, it is the exact fit with the smallest coefficients."""
 
@@ -24,7 +23,6 @@ class LeastSquares(Regressor):
         self.projection_ = line(np.linalg.lstsq(x, y, rcond=RANK**0.5)[0].astype(float), data)
 
 
-@parameters
 class Ridge(Regressor):
     """Ridge regression. `penalty` is a share of the spectra's total sum of squares, so it has no unit.
 
@@ -88,7 +86,6 @@ def pls(
     return both[..., n:, :], both[..., :n, :]
 
 
-@parameters
 class Latent(Regressor):
     """Regression on a few scores. With `components` left open a search chooses up to `most`; alone, it uses 10."""
 
@@ -112,7 +109,6 @@ class Latent(Regressor):
         return predicted[:, :, -1:] if self.components else predicted
 
 
-@parameters
 class PLS(Latent):
     """Partial least squares regression, one target at a time."""
 
@@ -126,7 +122,6 @@ class PLS(Latent):
         return np.cumsum(terms, axis=2)
 
 
-@parameters
 class PCR(Latent):
     """Least squares on the first principal components."""
 

@@ -7,14 +7,13 @@ from pydantic import Field
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace
-from milkwatch.part import parameters
+from milkwatch.part import NotNegative
 from milkwatch.regressors.base import Regressor
-from milkwatch.regressors.standard import NotNegative, Standard, capped, seed
+from milkwatch.regressors.standard import Standard, capped, seed
 
 ITERATIONS = 500
 
 
-@parameters
 class Network(Regressor):
     """One layer of `hidden` logistic units and a linear output, fitted by L-BFGS.
 

@@ -3,18 +3,14 @@
 import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
-from pydantic import Field
 from sklearn.exceptions import ConvergenceWarning
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch_edge.arrays import Floats
-
-Fraction = Annotated[float, Field(gt=0, le=1)]
-NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,15 +8,14 @@ from scipy.linalg import qr
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.arrays import Array
-from milkwatch.part import Positive, parameters
+from milkwatch.part import NotNegative, Positive
 from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.kernels import Kernels
-from milkwatch.regressors.standard import NotNegative, Standard, capped
+from milkwatch.regressors.standard import Standard, capped
 
 UPDATES = 1000  # of the solver, for each row
 
 
-@parameters
 class SVR(Regressor):
     """Support vector regression (Smola and Schölkopf, 2004). `epsilon` and `C` are in the target's SDs.
 

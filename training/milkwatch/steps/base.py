@@ -1,11 +1,11 @@
 """The kinds of preprocessing step. All are scikit-learn transformers."""
 
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import TransformerMixin
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from milkwatch.data.dataset import Dataset
@@ -18,15 +18,17 @@ from milkwatch_edge.model.frames import check_channels, fitted_axes
 TINY = 1e-150  # the least divisor: a spectrum with nothing to normalise gives zeros, not NaN
 
 
-class Step(TransformerMixin, Part):
+class Step(OneToOneFeatureMixin, TransformerMixin, Part):
     """A step whose `apply` is written against the array API: NumPy runs it, and ndonnx exports it.
 
     A step that changes the channels sets `axis_` in `learn`. A `supervised` one is fitted for each target.
     A `stateless` one learns from the axis alone, so cross-validation applies it once and not in every fold.
+    One with `new_channels` gives channels that are not the input's, such as scores.
     """
 
     supervised: ClassVar[bool] = False
     stateless: ClassVar[bool] = False
+    new_channels: ClassVar[bool] = False
 
     def apply(self, x: Array) -> Array:
         raise NotImplementedError
@@ -46,6 +48,7 @@ class Step(TransformerMixin, Part):
         groups: ArrayLike | None = None,
     ) -> Self:
         """`axis` gives the channels' positions. Without it they are taken as evenly spaced, with no gap."""
+        self.check_parameters()
         x = validate_data(self, X, dtype=np.float64, ensure_min_features=2)
         self._axes = fitted_axes(X, axis)
         self.fit_dataset(Dataset.of(x, y if self.supervised else None, axis, groups))
@@ -55,6 +58,13 @@ class Step(TransformerMixin, Part):
         check_is_fitted(self)
         check_channels(X, *getattr(self, "_axes", ()))  # a search fits without a frame
         return np.array(self.apply(validate_data(self, X, dtype=np.float64, reset=False)))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:
+        """The output's column names: those of the input, or for new channels `pca0`, `pca1`..."""
+        names: NDArray[Any] = super().get_feature_names_out(input_features)
+        if self.new_channels:
+            return np.array([f"{self.name}{number}" for number in range(len(self.axis_))], dtype=object)
+        return names
 
 
 class AffineStep(Step):

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.arrays import Array, namespace, repeated
-from milkwatch.part import Positive, Share, parameters
+from milkwatch.part import Positive, Share
 from milkwatch.steps.base import Step
 from milkwatch.steps.filters import neighbours
 from milkwatch.steps.whittaker import Whittaker
@@ -16,7 +16,6 @@ from milkwatch_edge.errors import InputError
 STIFFEST = 1e12  # smoothness over the smaller weight: beyond this, float64 loses the weights
 
 
-@parameters
 class ALS(Step):
     """Subtract a smooth baseline that runs under the peaks (Eilers and Boelens, 2005), within each run of the axis.
 

@@ -11,7 +11,6 @@ from scipy.special import ndtri
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, taken
-from milkwatch.part import parameters
 from milkwatch.steps.base import Step, divided
 from milkwatch.steps.scaling import deviations, quantiles
 from milkwatch_edge.arrays import Floats
@@ -34,7 +33,6 @@ def _normal_scores(shares: Array) -> Array:
     return xp.where(shares < 0.5, -score, score)
 
 
-@parameters
 class Quantile(Step):
     """Each value to its rank in its channel, from 0 to 1 or as a normal score, interpolated between `quantiles`.
 
@@ -110,7 +108,8 @@ def _likeliest(t: Floats, middle: Floats, span: Floats) -> Floats:
     """Each channel's power of greatest normal likelihood, by Newton's method within a shrinking bracket.
 
     It works on the bend, (power - 1) span, in which the misfit is convex and has one scale for all channels.
-    `middle` and `span` are the channels' means and ranges.
+    `middle` and `span` are the channels' means and ranges. scikit-learn fits one channel at a time, which makes
+    a search over 100 times as slow.
     """
 
     def misfit(bend: Floats) -> Floats:
@@ -135,7 +134,6 @@ def _likeliest(t: Floats, middle: Floats, span: Floats) -> Floats:
     return 1 + found / spans
 
 
-@parameters
 class Power(Step):
     """Each channel through its likeliest power transform (Yeo and Johnson, 2000), then to mean 0 and SD 1."""
 

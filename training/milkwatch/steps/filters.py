@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
-from milkwatch.part import Count, Natural, parameters
+from milkwatch.part import Count, Natural
 from milkwatch.steps.base import AffineStep
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.axis import runs
@@ -56,7 +56,6 @@ def _savitzky_golay(points: int, window: int, order: int, derivative: int) -> sp
     )
 
 
-@parameters
 class SavitzkyGolay(AffineStep):
     """Smoothing or a derivative, from a polynomial of `order` over `window` points (Savitzky and Golay, 1964).
 
@@ -82,12 +81,12 @@ class SavitzkyGolay(AffineStep):
         return Affine.banded(sparse.block_diag([sparse.coo_array(block) for block in blocks]))
 
 
-@parameters
 class Difference(AffineStep):
     """The rise between neighbouring channels as the axis rises, placed midway. Each run loses one point."""
 
     name = "difference"
     stateless = True
+    new_channels = True
 
     def affine(self, data: Dataset) -> Affine:
         axis, first = data.axis, neighbours(data.axis)
@@ -98,7 +97,6 @@ class Difference(AffineStep):
         return Affine.banded((identity[:, first + 1] - identity[:, first]) * np.sign(axis[-1] - axis[0]))
 
 
-@parameters
 class Detrend(AffineStep):
     """Subtract each spectrum's trend over the whole axis.
 
@@ -128,12 +126,12 @@ class Detrend(AffineStep):
         return f"{self.name}({shown[self.method]})"
 
 
-@parameters
 class Bin(AffineStep):
     """Average each `width` neighbouring channels into one. Some bins are narrower if a run does not divide."""
 
     name = "bin"
     stateless = True
+    new_channels = True
     width: Count = 2
 
     def affine(self, data: Dataset) -> Affine:

@@ -7,11 +7,10 @@ from pydantic import Field
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.arrays import Array, namespace, padded, part, taken
-from milkwatch.part import parameters
+from milkwatch.part import Percentile
 from milkwatch.steps.base import Step
 
 
-@parameters
 class PeakSparse(Step):
     """Keep the points above each spectrum's `percentile`. Any other channel takes the value of the nearest kept point
     within `tolerance` on the axis, or else 0 (Atabaev et al., doi:10.21203/rs.3.rs-8310607/v1).
@@ -21,7 +20,7 @@ class PeakSparse(Step):
 
     name = "peak_sparse"
     stateless = True
-    percentile: Annotated[float, Field(gt=0, lt=100)] = 65.0
+    percentile: Percentile = 65.0
     tolerance: Annotated[float, Field(ge=0)] = 10.0
 
     def learn(self, data: Dataset) -> None:

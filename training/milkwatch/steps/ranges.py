@@ -1,11 +1,14 @@
 """Steps that keep some channels and drop the rest, without looking at the references."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from pydantic import FiniteFloat
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
-from milkwatch.part import Share, parameters
+from milkwatch.part import Share
 from milkwatch.steps.base import AffineStep
 from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.errors import InputError
@@ -26,6 +29,9 @@ class Selection(AffineStep):
         self.axis_ = data.axis[self.kept_]
         return Affine.selection(len(data.axis), self.kept_)
 
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:
+        return super().get_feature_names_out(input_features)[self.kept_]
+
 
 def _within(axis: Floats, intervals: Intervals) -> Mask:
     low, high = np.sort(np.reshape(intervals, (-1, 2))).T[:, :, None]
@@ -33,7 +39,6 @@ def _within(axis: Floats, intervals: Intervals) -> Mask:
     return inside
 
 
-@parameters
 class Ranges(Selection):
     """Keep the channels within `keep` (all, if it is empty) and not within `exclude`.
 
@@ -46,14 +51,14 @@ class Ranges(Selection):
     exclude: Intervals = ()
 
     def keeps(self, data: Dataset) -> Mask:
-        return _within(data.axis, self.keep or ((-np.inf, np.inf),)) & ~_within(data.axis, self.exclude)
+        keep = self.keep if len(self.keep) else ((-np.inf, np.inf),)
+        return _within(data.axis, keep) & ~_within(data.axis, self.exclude)
 
     def __str__(self) -> str:
         spans = (("", self.keep), ("not ", self.exclude))
         return f"ranges({', '.join(f'{word}{a:g} to {b:g}' for word, pairs in spans for a, b in pairs)})"
 
 
-@parameters
 class DropOpaque(Selection):
     """Drop the channels of transmittance whose median is `below` this share of the brightest channel's.
 

@@ -12,8 +12,9 @@ from scipy.linalg import eigh
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, part, product, solved, taken
-from milkwatch.numerics.gram import Principal, nearest_orthonormal
-from milkwatch.part import Count, Positive, Share, parameters
+from milkwatch.numerics.gram import Principal
+from milkwatch.part import Count, Positive, Share
+from milkwatch.regressors.standard import capped
 from milkwatch.steps.base import AffineStep, Step
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
@@ -39,6 +40,8 @@ def _numbered(directions: Floats) -> Floats:
 class Projection(AffineStep):
     """A step that gives the centred spectrum's scores along `directions` [channels, components]."""
 
+    new_channels = True
+
     def directions(self, data: Dataset) -> Floats:
         raise NotImplementedError
 
@@ -48,7 +51,6 @@ class Projection(AffineStep):
         return Affine.dense(directions, -data.x.mean(axis=0) @ directions)
 
 
-@parameters
 class PCA(Projection):
     """Principal component scores: `components` of them, or the fewest that hold the share `variance`, or else ten."""
 
@@ -66,7 +68,6 @@ class PCA(Projection):
         return principal.loadings(int(short.sum()) + 1)
 
 
-@parameters
 class ICA(Projection):
     """Independent components of SD 1, by FastICA (Hyvärinen, 1999) on as many principal components."""
 
@@ -74,24 +75,24 @@ class ICA(Projection):
     components: Count = COMPONENTS
 
     def directions(self, data: Dataset) -> Floats:
+        from sklearn.decomposition import FastICA
+
         principal = Principal(data.x, self.components)
         whitening: Floats = principal.loadings() * np.sqrt(len(data) / principal.squares)
         if whitening.shape[1] < 2:
             return whitening
         whitening = _oriented(whitening)
-        white = principal.centred @ whitening
-        rotation = nearest_orthonormal(
-            np.random.default_rng(data.seed).standard_normal((white.shape[1],) * 2)
-        )
-        for _ in range(200):  # normal components never settle, and any rotation of them serves
-            contrast, previous = np.tanh(white @ rotation), rotation
-            rotation = nearest_orthonormal(
-                white.T @ contrast - rotation * (1 - contrast * contrast).sum(axis=0)
-            )
-            if np.abs((rotation * previous).sum(axis=0)).min() > 1 - 1e-4:
-                break
-        unmixing: Floats = whitening @ rotation
-        return unmixing
+        count = whitening.shape[1]
+        start = np.random.default_rng(data.seed).standard_normal((count, count)).T
+        with capped():  # normally distributed components never converge, and any rotation of them will do
+            model = FastICA(whiten=False, fun=_logcosh, w_init=start).fit(principal.centred @ whitening)
+        return np.asarray(whitening @ model.components_.T)
+
+
+def _logcosh(sources: Floats) -> tuple[Floats, Floats]:
+    """FastICA's default contrast, for all sources at once. Its own loop makes a search 1.6 times as slow."""
+    slopes = np.tanh(sources)
+    return slopes, 1 - (slopes * slopes).mean(axis=-1)
 
 
 class _Distances:
@@ -111,7 +112,6 @@ class _Distances:
         return product(centred, self.across) + own + xp.asarray(self.squares)
 
 
-@parameters
 class KernelPCA(Step):
     """PCA under the kernel exp(-gamma distance²) (Schölkopf, Smola and Müller, 1998).
 
@@ -119,20 +119,24 @@ class KernelPCA(Step):
     """
 
     name = "kernel_pca"
+    new_channels = True
     components: Count = COMPONENTS
     gamma: Positive | None = None
 
     def learn(self, data: Dataset) -> None:
+        from sklearn import decomposition
+
         x = data.at_most(LANDMARKS).x
         self.distances_ = _Distances(x)
-        kernel, n = self._kernel(x), len(x)
-        mean = kernel.mean(axis=0)
-        centred = kernel - mean - mean[:, None] + mean.mean()
-        values, vectors = eigh(centred, subset_by_index=(max(n - self.components, 0), n - 1), driver="evx")
-        kept = np.flatnonzero(values > ROUNDING * n)[::-1]
-        directions = _oriented(vectors[:, kept] / np.sqrt(values[kept]))
+        kernel = self._kernel(x)
+        model = decomposition.KernelPCA(self.components, kernel="precomputed", eigen_solver="dense").fit(
+            kernel
+        )
+        kept = model.eigenvalues_ > ROUNDING * len(x)
+        directions = _oriented(model.eigenvectors_[:, kept] / np.sqrt(model.eigenvalues_[kept]))
         directions -= directions.mean(axis=0)  # which centres a new spectrum's kernel too
-        self.scores_, self.axis_ = Affine.dense(directions, -mean @ directions), _numbered(directions)
+        self.scores_ = Affine.dense(directions, -kernel.mean(axis=0) @ directions)
+        self.axis_ = _numbered(directions)
 
     def _kernel(self, x: Array) -> Array:
         xp, rate = namespace(x), 1.0 if self.gamma is None else self.gamma * self.distances_.unit
@@ -142,7 +146,6 @@ class KernelPCA(Step):
         return self.scores_(self._kernel(x))
 
 
-@parameters
 class LLE(Step):
     """Locally linear embedding (Roweis and Saul, 2000).
 
@@ -150,6 +153,7 @@ class LLE(Step):
     """
 
     name = "lle"
+    new_channels = True
     components: Count = COMPONENTS
     neighbours: Annotated[int, Field(ge=1, le=100)] = 15
 
@@ -161,6 +165,7 @@ class LLE(Step):
         x, n = x[distinct], len(distinct)
         self.distances_, self.count_ = _Distances(x), max(min(self.neighbours, n - 1), 1)
         self.between_ = self.distances_(x)
+        # scikit-learn gives the same embedding, but it solves row by row, which makes a search twice as slow.
         nearest, weights = self._mixture(self.between_ + np.diag(np.full(n, 2 * self.between_.max())))
         misfit = np.eye(n)
         misfit[np.arange(n)[:, None], nearest] -= weights

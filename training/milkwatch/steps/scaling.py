@@ -1,19 +1,14 @@
 """Steps that scale each channel by what the training spectra show."""
 
-from typing import Annotated
-
 import numpy as np
-from pydantic import Field
 from scipy.special import ndtri
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
-from milkwatch.part import parameters
+from milkwatch.part import Percentile
 from milkwatch.steps.base import AffineStep
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
-
-Percentile = Annotated[float, Field(gt=0, lt=100)]
 
 
 def inverse_spread(spread: Floats) -> Floats:
@@ -36,7 +31,6 @@ def quantiles(x: Floats, shares: Floats) -> Floats:
     return between
 
 
-@parameters
 class Centre(AffineStep):
     """Each channel to mean 0."""
 
@@ -46,7 +40,6 @@ class Centre(AffineStep):
         return Affine.scaling(np.ones(len(data.axis)), data.x.mean(axis=0))
 
 
-@parameters
 class Autoscale(AffineStep):
     """Each channel to mean 0 and SD 1. A constant channel becomes 0."""
 
@@ -62,7 +55,6 @@ class Autoscale(AffineStep):
         return self.name if self.with_mean and self.with_std else super().__str__()
 
 
-@parameters
 class RobustScale(AffineStep):
     """Each channel less its median, over the distance between its `low` and `high` percentiles.
 
@@ -87,7 +79,6 @@ class RobustScale(AffineStep):
         )
 
 
-@parameters
 class GlobalScale(AffineStep):
     """Subtract the mean of all training values and divide by their SD, so that spectra keep their shape."""
 
@@ -98,7 +89,6 @@ class GlobalScale(AffineStep):
         return Affine.scaling(np.repeat(factor, len(data.axis)), float(data.x.mean()))
 
 
-@parameters
 class MinMaxScale(AffineStep):
     """Each channel's training values to the range 0 to 1. A constant channel becomes 0."""
 

@@ -7,13 +7,12 @@ from pydantic import Field
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.arrays import Array, namespace, part, product, row_means
-from milkwatch.part import Natural, parameters
+from milkwatch.part import Natural
 from milkwatch.steps.base import Dividing, divided
 from milkwatch.steps.filters import neighbours, polynomials, segments
 from milkwatch_edge.arrays import Floats
 
 
-@parameters
 class Absorbance(Dividing):
     """-log10 of transmittance or reflectance.
 
@@ -32,7 +31,6 @@ class Absorbance(Dividing):
         return xp.log(light) * (-1 / float(np.log(10))), light  # a logarithm's slope is 1 over its argument
 
 
-@parameters
 class SNV(Dividing):
     """Standard normal variate: each spectrum to mean 0 and SD 1 (Barnes, Dhanoa and Lister, 1989)."""
 
@@ -46,7 +44,6 @@ class SNV(Dividing):
         return divided(centred, sd), sd
 
 
-@parameters
 class LSNV(Dividing):
     """Localised SNV (Bi and others, 2016): SNV on each segment of at most `window` points, within runs."""
 
@@ -72,7 +69,6 @@ class LSNV(Dividing):
         return xp.take(local, xp.asarray(self.used_), axis=1), xp.reshape(sds, (-1, len(self.shares_)))
 
 
-@parameters
 class RNV(Dividing):
     """Robust normal variate (Guo, Wu and Massart, 1999).
 
@@ -96,7 +92,6 @@ class RNV(Dividing):
         return (lowered - (high - low) * (position - below)) * divided(sd, variance), sd
 
 
-@parameters
 class Normalise(Dividing):
     """Divide each spectrum by its `norm`. `area` is the trapezoid integral of its absolute value, within runs."""
 
@@ -135,7 +130,6 @@ class Multiplicative(Dividing):
         return corrected, namespace(x).abs(multiple)
 
 
-@parameters
 class EMSC(Multiplicative):
     """Extended multiplicative scatter correction (Martens and Stark, 1991).
 
@@ -149,7 +143,6 @@ class EMSC(Multiplicative):
         self.model(data.x.mean(axis=0), polynomials(data.axis, self.order))
 
 
-@parameters
 class MSC(Multiplicative):
     """Multiplicative scatter correction (Geladi, MacDougall and Martens, 1985): EMSC with only an offset."""
 

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from milkwatch.data.dataset import Dataset
-from milkwatch.part import Count, Share, parameters
+from milkwatch.part import Count, Fraction, Share
 from milkwatch.regressors.linear import PLS
-from milkwatch.regressors.standard import Fraction, Standard
+from milkwatch.regressors.standard import Standard
 from milkwatch.regressors.trees import ruler
 from milkwatch.steps.ranges import Selection
 from milkwatch.steps.stochastic import anneal, evolve
@@ -47,7 +47,6 @@ class Selector(Selection):
         return chosen if chosen.any() else ~chosen
 
 
-@parameters
 class IntervalPLS(Selector):
     """Keep the `best` of equal `intervals`, each scored alone (Nørgaard et al., 2000)."""
 
@@ -60,7 +59,6 @@ class IntervalPLS(Selector):
         return np.isin(subsets.parts, subsets.ranked()[: self.best])
 
 
-@parameters
 class BackwardIntervalPLS(Selector):
     """Drop the interval that is missed least, again and again, and keep the best set on the way.
 
@@ -83,7 +81,6 @@ class BackwardIntervalPLS(Selector):
         return best[subsets.parts]
 
 
-@parameters
 class SynergyIntervalPLS(Selector):
     """Keep the best of all combinations of `size` intervals (Nørgaard et al., 2000)."""
 
@@ -105,7 +102,6 @@ class SynergyIntervalPLS(Selector):
         return np.isin(subsets.parts, members[subsets.errors(candidates).argmin()])
 
 
-@parameters
 class PLSRanking(Selector):
     """Keep the `share` of the channels with the largest coefficients in a cross-validated PLS on all of them."""
 
@@ -120,7 +116,6 @@ class PLSRanking(Selector):
         return kept
 
 
-@parameters
 class Annealing(Selector):
     """Simulated annealing over `bins` equal stretches: several chains from random sets, each of `iterations` moves."""
 
@@ -135,7 +130,6 @@ class Annealing(Selector):
         return anneal(subsets.errors, chains, self.iterations, rng)[bins]
 
 
-@parameters
 class Genetic(Selector):
     """A genetic algorithm over `bins` equal stretches, which starts mostly from the best of 20 intervals.
 
@@ -162,7 +156,6 @@ class Genetic(Selector):
         return kept
 
 
-@parameters
 class ForestImportance(Selector):
     """Keep the channels whose importance in a random forest is significant at `level` (Altmann et al., 2010).
 
