@@ -1,5 +1,6 @@
-"""Spectral axes: their gaps, and the one rule that puts a spectrum on a model's axis."""
+"""Spectral axes: their gaps, aligning a spectrum to a model's axis, and checking a data frame's columns."""
 
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -17,6 +18,7 @@ GAP = 2.5  # a step this many times the one beside it is a gap
 COARSEST = 2.05  # a spectrum's step may be twice the model's, plus rounding
 OVERHANG = 0.25  # steps by which the model may reach past a spectrum's ends
 SAME_POINT = 0.01  # steps within which two positions differ only by rounding
+_POSITION = re.compile(r"\d+(\.\d+)?")
 
 
 class AxisError(InputError):
@@ -97,3 +99,30 @@ def alignment(source: ArrayLike, target: ArrayLike) -> Alignment:
         for j in taps[taps != i]:
             weights[:, i] *= (want - knots[:, j]) / (knots[:, i] - knots[:, j])
     return Alignment(have.size, order[columns], weights)
+
+
+def positions(table: object) -> Floats | None:
+    """The number in each column's name, as in `1650.5` or `X1650`, if this is a frame and all have one."""
+    found = [_POSITION.search(str(name)) for name in getattr(table, "columns", ())]
+    return np.array([float(match[0]) for match in found if match]) if len(found) > 1 and all(found) else None
+
+
+def check_channels(table: object, *axes: Floats) -> None:
+    """Refuses a frame whose columns name the channels of one of the axes, but in another order."""
+    named = positions(table)
+    for axis in axes:
+        if named is not None and named.size == axis.size:
+            rising = np.sort(axis)
+            same = (np.abs(np.sort(named) - rising) <= spacing(rising) / 2).all()  # names may be rounded
+            if same and not np.array_equal(np.argsort(named), np.argsort(axis)):
+                raise AxisError(
+                    "the frame's columns are the channels in another order; "
+                    f"put them in that of the axis, from {axis[0]:g} to {axis[-1]:g}"
+                )
+
+
+def fitted_axes(table: object, axis: ArrayLike | None) -> list[Floats]:
+    """What later frames are checked against: the names and the axis that `fit` was given, which must agree."""
+    axes = [each for each in (positions(table), None if axis is None else checked(axis)) if each is not None]
+    check_channels(table, *axes)
+    return axes

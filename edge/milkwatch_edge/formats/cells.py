@@ -1,10 +1,16 @@
-"""The cells of a CSV table: which are numbers, and text that is safe to open in a spreadsheet."""
+"""The cells of a CSV table: reading numbers, and writing rows that are safe to open in a spreadsheet."""
 
 import csv
+import io
 import math
 import re
-from collections.abc import Iterable
-from typing import TextIO
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TextIO
+
+import numpy as np
+import orjson
+
+from milkwatch_edge.arrays import Floats
 
 Cell = str | float | None
 
@@ -42,3 +48,28 @@ def _written(cell: Cell) -> Cell:
     if isinstance(cell, str):
         return guarded(cell.replace("\r\n", "\n").replace("\r", "\n"))  # csv leaves a lone CR unquoted
     return None if cell is None or math.isnan(cell) else cell
+
+
+class PlainTable(NamedTuple):
+    columns: Sequence[str]
+    axis: Floats
+    rows: Iterable[tuple[Sequence[Cell], Floats]]
+
+    def write(self, file: TextIO) -> None:
+        write_rows([[*self.columns, *self.axis.tolist()]], file)
+        for cells, values in self.rows:
+            print(
+                *[_labels(cells)] * bool(cells), *[_channels(values)] * bool(values.size), sep=",", file=file
+            )
+
+
+def _labels(cells: Sequence[Cell]) -> str:
+    line = io.StringIO()
+    write_rows([cells], line)
+    return line.getvalue().removesuffix("\n")
+
+
+def _channels(values: Floats) -> str:
+    """orjson writes the same digits as the csv module, over ten times as fast."""
+    numbers = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+    return numbers[1:-1].decode().replace("null", "")

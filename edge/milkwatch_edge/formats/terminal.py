@@ -1,6 +1,3 @@
-"""Showing a user's text on a terminal."""
+"""Moved to `milkwatch_edge.formats.text`."""
 
-
-def printable(text: str) -> str:
-    """A user's text on one line, with nothing in it that a terminal would obey."""
-    return "".join(character if character.isprintable() else " " for character in text)
+from milkwatch_edge.formats.text import printable as printable

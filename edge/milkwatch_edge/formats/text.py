@@ -1,4 +1,4 @@
-"""A file's bytes as text."""
+"""Text: decoding a file's bytes, and making a user's text safe to print."""
 
 import io
 from pathlib import Path
@@ -33,3 +33,8 @@ def _excerpt(content: bytes) -> bytes:
         if not block.isascii():
             return block[: len(block) // 2 * 2] if block.endswith(b"\n") else block
     return content[:BLOCK]
+
+
+def printable(text: str) -> str:
+    """A user's text on one line, with nothing in it that a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -8,10 +8,9 @@ import numpy as np
 import onnxruntime
 
 from milkwatch_edge.arrays import Floats
-from milkwatch_edge.axis import AxisError
+from milkwatch_edge.axis import AxisError, check_channels
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.card import METADATA_KEY, parse_card
-from milkwatch_edge.model.frames import check_channels
 from milkwatch_edge.model.verdict import Verdict, judge, refusals
 
 INPUT = "spectra"

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from milkwatch.columns import is_blank, numbers, text
 from milkwatch.data.spectra import Spectra
 from milkwatch.io import Input, read_spectra
-from milkwatch.io.writing import write_table
+from milkwatch.io.table import write_table
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import write_rows
 
@@ -206,7 +206,7 @@ def test_a_missing_file_or_a_folder_is_named(tmp_path):
             read_spectra([path])
 
 
-@pytest.mark.parametrize(("module", "limit"), [("content", "MAX_BYTES"), ("table", "MAX_VALUES")])
+@pytest.mark.parametrize(("module", "limit"), [("sources", "MAX_BYTES"), ("table", "MAX_VALUES")])
 def test_a_table_past_a_limit_is_refused(read, monkeypatch, module, limit):
     monkeypatch.setattr(f"milkwatch.io.{module}.{limit}", 5)
     with pytest.raises(InputError, match="over the limit"):
@@ -251,7 +251,7 @@ def test_a_folder_or_pattern_is_a_data_set_named_by_its_files(tmp_path):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("milkwatch.io.content.MAX_BYTES", 1000)
+    monkeypatch.setattr("milkwatch.io.sources.MAX_BYTES", 1000)
     with pytest.raises(InputError, match="over the limit"):
         read(gzip.compress(CLEAN.encode() * 100))
 

@@ -1,15 +1,18 @@
-"""A data set in memory: spectra on one axis, and the text that came with each."""
+"""Spectra in memory, with the text that came with each, and their hashes."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.axis import AxisUnit, Signal, alignment
 
 ROWS_AT_ONCE = 256  # aligning copies each value up to four times
+DIGITS = 10
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,16 @@ class Spectra:
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
             origins={name: [places[row] for row in rows] for name, places in self.origins.items()},
         )
+
+
+def fingerprints(x: Floats) -> list[str]:
+    """One for each row of [N, channels], from its values to float32's precision."""
+    with np.errstate(over="ignore"):
+        return [hashlib.sha256(row.astype("<f4").tobytes()).hexdigest()[:DIGITS] for row in x]
+
+
+def data_hash(*arrays: ArrayLike) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array, dtype="<f8").data)
+    return digest.hexdigest()

@@ -1,24 +1,80 @@
-"""One file of any kind as `Spectra`."""
+"""Reading spectra from files of any supported format. Every command reads its spectra here."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from milkwatch.columns import has, key
 from milkwatch.data.spectra import Spectra
-from milkwatch.io.content import unpacked
+from milkwatch.io.combine import check_kinds, combine
 from milkwatch.io.orientation import Down, find_axis
-from milkwatch.io.rows import SEPARATORS, Grid, NoTableError, text_grid
+from milkwatch.io.reference import grouped, joined, read_results
+from milkwatch.io.rows import SEPARATORS, Grid
 from milkwatch.io.settings import Input
-from milkwatch.io.sources import sample_name
+from milkwatch.io.sources import expanded, sample_name, unpacked
 from milkwatch.io.table import read_table
 from milkwatch.io.transposed import read_transposed
-from milkwatch.io.workbook import is_workbook, sheets
+from milkwatch.io.workbook import grids, only_one
 from milkwatch.io.xy import axis_first, without_remarks
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.instruments import read_scans
 from milkwatch_edge.formats.instruments.scans import Scans
-from milkwatch_edge.formats.text import as_text
+
+
+def read_spectra(
+    paths: str | Path | Iterable[str | Path],
+    settings: Input | None = None,
+    *,
+    reference: str | Path | None = None,
+    onto: Floats | None = None,
+) -> Spectra:
+    """The spectra in files, folders and patterns, in the order given, with the lab results in `reference`.
+
+    `onto` is the axis of a model that is to assess them. An unreadable row or file is then one row of NaN, listed
+    in `unread`. No folder or pattern yields the reference.
+    """
+    settings = settings or Input()
+    given = [Path(paths)] if isinstance(paths, str | Path) else [*map(Path, paths)]
+    files, notes = expanded(given, [Path(reference)] if reference else [])
+    if onto is not None and len(files) > 1:
+        parts = _each_onto(files, settings, onto)
+    else:
+        parts = [read_file(f, settings, alone=files == given[:1], forgiving=onto is not None) for f in files]
+    spectra = combine([*zip(map(str, files), parts, strict=True)])
+    spectra = replace(spectra, notes=[*notes, *spectra.notes])
+    if settings.replicates:
+        spectra = grouped(spectra, settings.replicates)
+    if reference:
+        spectra = joined(spectra, read_results(Path(reference), settings), settings.window)
+    return spectra
+
+
+def _each_onto(files: Sequence[Path], settings: Input, axis: Floats) -> list[Spectra]:
+    """Each file straight onto the model's axis, so that no file's numbers depend on another file."""
+    parts, read = [], []
+    for path in files:
+        try:
+            part = read_file(path, settings, alone=False, forgiving=True)
+            read.append((str(path), part))
+            parts.append(part.on_axis(axis))
+        except InputError as error:
+            if not path.exists():
+                raise
+            why = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
+            if read and read[-1][0] == str(path):
+                lost = replace(part, axis=axis, values=np.full((len(part), axis.size), np.nan))
+            else:
+                lost = Spectra(
+                    axis, np.full((1, axis.size), np.nan), [str(path)], {"sample": [sample_name(path)]}
+                )
+            parts.append(replace(lost, unread=dict.fromkeys(lost.places, why), notes=[why]))
+    check_kinds(read)
+    if all(len(part.unread) == len(part) for part in parts):
+        raise InputError(parts[0].notes[-1])
+    return parts
 
 
 def read_file(path: Path, settings: Input, *, alone: bool, forgiving: bool) -> Spectra:
@@ -48,32 +104,6 @@ def read_file(path: Path, settings: Input, *, alone: bool, forgiving: bool) -> S
         )
 
     return only_one(tables, read, path, "--sheet")
-
-
-def grids(content: bytes, path: Path, encoding: str | None, sheet: str | None) -> dict[str, Grid]:
-    if is_workbook(content):
-        return sheets(str(path), content, sheet)
-    return {"": text_grid(str(path), as_text(content, path, encoding))}
-
-
-def only_one[Read](tables: dict[str, Grid], read: Callable[[Grid], Read], path: Path, option: str) -> Read:
-    """What the one readable sheet holds."""
-    found, faults = {}, []
-    for name, grid in tables.items():
-        try:
-            found[name] = read(grid)
-        except NoTableError as error:
-            faults.append(error)
-        except InputError as error:  # a faulty table may still be the one that is meant
-            hint = f". To read another sheet, name it with {option}" * (len(tables) > 1)
-            raise InputError(f"{error}{hint}") from None
-    if len(found) > 1:
-        raise InputError(
-            f"{path}: the sheets {', '.join(map(repr, found))} could each be meant; name one with {option}"
-        )
-    if not found:
-        raise faults[0]
-    return next(iter(found.values()))
 
 
 def _from_scans(scans: Scans, path: Path) -> Spectra:

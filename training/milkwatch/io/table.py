@@ -1,13 +1,15 @@
-"""A table with one row per spectrum."""
+"""Tables with one row for each spectrum: reading any of them, and writing the plain table."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
-from milkwatch.columns import key
+from milkwatch.columns import has, key
 from milkwatch.data.spectra import Spectra
 from milkwatch.io import headers
 from milkwatch.io.decimals import Decimals, is_number
@@ -16,7 +18,8 @@ from milkwatch.io.rows import Grid, Row
 from milkwatch.io.settings import Input, Ramp
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.formats.cells import unguarded
+from milkwatch_edge.formats.cells import PlainTable, unguarded
+from milkwatch_edge.formats.files import PLAIN_TABLE, Output
 
 MAX_VALUES = 250_000_000
 BLOCK_COLUMNS = 50
@@ -181,3 +184,18 @@ def _check_neighbours(
                 f"{place}, column {column + 1}: the header {name[:40]!r} stands among the channels but is not "
                 "a position; correct it, give it a name in words, or remove the column"
             )
+
+
+def save_table(spectra: Spectra, path: Path) -> Path:
+    with Output(path, PLAIN_TABLE).open_text() as file:
+        write_table(spectra, file)
+    return path
+
+
+def write_table(spectra: Spectra, file: TextIO) -> None:
+    """The plain table, which reads back to the same axis, values and columns. Open `file` as UTF-8."""
+    columns = dict(spectra.columns)
+    if spectra.simulated and not has(spectra, "simulated"):
+        columns["simulated"] = ["true"] * len(spectra)
+    rows = ((cells, values) for values, *cells in zip(spectra.values, *columns.values(), strict=True))
+    PlainTable(list(columns), spectra.axis, rows).write(file)

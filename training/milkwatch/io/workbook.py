@@ -4,15 +4,16 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from milkwatch.columns import key
-from milkwatch.io.content import check_size
-from milkwatch.io.rows import Grid, Row, grid
+from milkwatch.io.rows import Grid, NoTableError, Row, grid, text_grid
+from milkwatch.io.sources import check_size
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.formats.text import UNKNOWN_FORMAT
+from milkwatch_edge.formats.text import UNKNOWN_FORMAT, as_text
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -91,3 +92,29 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
             texts = [repr(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in cells]
             if any(map(str.strip, texts)):
                 yield Row(line, texts)
+
+
+def grids(content: bytes, path: Path, encoding: str | None, sheet: str | None) -> dict[str, Grid]:
+    if is_workbook(content):
+        return sheets(str(path), content, sheet)
+    return {"": text_grid(str(path), as_text(content, path, encoding))}
+
+
+def only_one[Read](tables: dict[str, Grid], read: Callable[[Grid], Read], path: Path, option: str) -> Read:
+    """What the one readable sheet holds."""
+    found, faults = {}, []
+    for name, grid in tables.items():
+        try:
+            found[name] = read(grid)
+        except NoTableError as error:
+            faults.append(error)
+        except InputError as error:  # a faulty table may still be the one that is meant
+            hint = f". To read another sheet, name it with {option}" * (len(tables) > 1)
+            raise InputError(f"{error}{hint}") from None
+    if len(found) > 1:
+        raise InputError(
+            f"{path}: the sheets {', '.join(map(repr, found))} could each be meant; name one with {option}"
+        )
+    if not found:
+        raise faults[0]
+    return next(iter(found.values()))

@@ -8,8 +8,7 @@ import numpy as np
 from milkwatch_edge.axis import AxisError, checked
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.instruments import foss, jcamp, omnic, opus, spc
-from milkwatch_edge.formats.instruments.fields import Unreadable
-from milkwatch_edge.formats.instruments.scans import Scans
+from milkwatch_edge.formats.instruments.scans import Scans, Unreadable
 
 READERS = (opus, omnic, jcamp, foss, spc)  # the surest signatures first
 

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 import numpy as np
 
 from milkwatch_edge.arrays import Floats
-from milkwatch_edge.formats.instruments.fields import (
+from milkwatch_edge.formats.instruments.scans import (
+    Scans,
     Unreadable,
     all_or_none,
     iso_time,
@@ -18,7 +19,6 @@ from milkwatch_edge.formats.instruments.fields import (
     text,
     unpack,
 )
-from milkwatch_edge.formats.instruments.scans import Scans
 
 FORMAT = "FOSS NIR"
 HEADERS, SAMPLE_HEADER, LAB_VALUES, INDEX_ENTRY = 896, 256, 128, 16

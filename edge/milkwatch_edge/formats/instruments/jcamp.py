@@ -11,10 +11,8 @@ import numpy as np
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.formats.instruments.fields import Unreadable, iso_time, point_count
 from milkwatch_edge.formats.instruments.jcamp_numbers import PLAIN, Line, ordinates, plain
-from milkwatch_edge.formats.instruments.scans import Scans
-from milkwatch_edge.formats.instruments.stacking import stacked
+from milkwatch_edge.formats.instruments.scans import Scans, Unreadable, iso_time, point_count, stacked
 from milkwatch_edge.formats.text import as_text
 
 FORMAT = "JCAMP-DX"

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from milkwatch_edge.formats.instruments.fields import Unreadable
+from milkwatch_edge.formats.instruments.scans import Unreadable
 
 Line = tuple[int, str]  # its number in the file, and its text
 

@@ -10,17 +10,17 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from milkwatch_edge.axis import AxisUnit, Signal
-from milkwatch_edge.formats.instruments.fields import (
+from milkwatch_edge.formats.instruments.scans import (
+    Scans,
     Unreadable,
     iso_time,
     numbers,
     point_count,
     span,
+    stacked,
     text,
     unpack,
 )
-from milkwatch_edge.formats.instruments.scans import Scans
-from milkwatch_edge.formats.instruments.stacking import stacked
 
 FORMAT = "OMNIC"
 SPECTRA, SERIES = b"Spectral Data File", b"Spectral Exte File"

@@ -12,7 +12,8 @@ import numpy as np
 
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisUnit, Signal
-from milkwatch_edge.formats.instruments.fields import (
+from milkwatch_edge.formats.instruments.scans import (
+    Scans,
     Unreadable,
     all_or_none,
     iso_time,
@@ -22,7 +23,6 @@ from milkwatch_edge.formats.instruments.fields import (
     text,
     unpack,
 )
-from milkwatch_edge.formats.instruments.scans import Scans
 
 FORMAT = "Bruker OPUS"
 MAGIC = b"\n\n\xfe\xfe"

@@ -1,10 +1,17 @@
-"""What a reader of an instrument's own format returns."""
+"""What the readers share: the `Scans` that they return, and reading binary fields within a file's bounds."""
 
+import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
+from typing import Any
+
+import numpy as np
 
 from milkwatch_edge.arrays import Floats
-from milkwatch_edge.axis import AxisUnit, Signal
+from milkwatch_edge.axis import AxisUnit, Signal, alignment, checked
+
+MAX_POINTS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -23,3 +30,79 @@ class Scans:
     names: Sequence[str] = ()
     times: Sequence[str] = ()
     notes: Sequence[str] = ()
+
+
+class Unreadable(Exception):
+    """Why a file in a known format cannot be trusted. `read_scans` adds its name and the remedy."""
+
+
+def span(content: bytes, start: int, size: int) -> bytes:
+    if start < 0 or size < 0 or start + size > len(content):
+        raise Unreadable("it holds less than its header promises, so it is cut short or damaged")
+    return content[start : start + size]
+
+
+def unpack(layout: str, content: bytes, start: int = 0) -> tuple[Any, ...]:
+    """Little-endian fields, in the notation of `struct`."""
+    return struct.unpack(f"<{layout}", span(content, start, struct.calcsize(f"<{layout}")))
+
+
+def numbers(content: bytes, start: int, count: int, dtype: str = "<f4") -> Floats:
+    return np.frombuffer(span(content, start, count * np.dtype(dtype).itemsize), dtype).astype(np.float64)
+
+
+def text(field: bytes) -> str:
+    """A zero-terminated string, as Windows programs write it."""
+    return field.partition(b"\0")[0].decode("cp1252", "replace").strip()
+
+
+def point_count(stated: float) -> int:
+    if not 2 <= stated <= MAX_POINTS or stated != int(stated):
+        raise Unreadable(f"it states {stated:g} points, where a spectrum has 2 to {MAX_POINTS:,}")
+    return int(stated)
+
+
+def iso_time(*parts: int, zone: tzinfo | None = None) -> str:
+    """Year, month, day and perhaps hour, minute, second as ISO text. Empty if there is no such time."""
+    year, month, day, hour, minute, second = (*parts, 0, 0, 0)[:6]
+    try:
+        moment = datetime(year, month, day, hour, minute, second, tzinfo=zone)
+    except ValueError:
+        return ""
+    if not 1950 <= year < 2200:
+        return ""
+    return moment.isoformat() if len(parts) > 3 else moment.date().isoformat()
+
+
+def all_or_none(entries: list[str]) -> list[str]:
+    """Names or times, unless some spectrum lacks one."""
+    return entries if all(entries) else []
+
+
+def stacked(parts: Sequence[Scans]) -> Scans:
+    """Single spectra as one set. Differing axes give way to the coarsest, over the range that all cover."""
+    if not parts:
+        raise Unreadable("it holds no spectrum")
+    for kinds in ({part.unit for part in parts}, {part.signal for part in parts}):
+        if len(kinds) > 1:
+            raise Unreadable(f"its spectra mix {' and '.join(sorted(k or 'another unit' for k in kinds))}")
+    axis, rows = parts[0].axis, [part.values for part in parts]
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    if not all(np.array_equal(part.axis, axis) for part in parts):
+        axes = [checked(part.axis) for part in parts]
+        low, high = max(own.min() for own in axes), min(own.max() for own in axes)
+        axis = min((own[(own >= low) & (own <= high)] for own in axes), key=len)
+        if axis.size < 2:
+            raise Unreadable("its spectra have no range in common")
+        rows = [alignment(part.axis, axis)(part.values) for part in parts]
+        notes.append(
+            f"the spectra have differing axes and were put on their common range, {low:g} to {high:g}"
+        )
+    return replace(
+        parts[0],
+        axis=axis,
+        values=np.vstack(rows),
+        names=all_or_none(["".join(part.names) for part in parts]),
+        times=all_or_none(["".join(part.times) for part in parts]),
+        notes=notes,
+    )

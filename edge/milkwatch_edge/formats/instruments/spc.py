@@ -10,9 +10,16 @@ import numpy as np
 
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisUnit, Signal
-from milkwatch_edge.formats.instruments.fields import Unreadable, iso_time, numbers, point_count, span, unpack
-from milkwatch_edge.formats.instruments.scans import Scans
-from milkwatch_edge.formats.instruments.stacking import stacked
+from milkwatch_edge.formats.instruments.scans import (
+    Scans,
+    Unreadable,
+    iso_time,
+    numbers,
+    point_count,
+    span,
+    stacked,
+    unpack,
+)
 
 FORMAT = "Thermo SPC"
 NEW, BIG_ENDIAN, OLD = b"K", b"L", b"M"
