@@ -1,40 +1,35 @@
 """Text: decoding a file's bytes, and making a user's text safe to print."""
 
 import io
-from pathlib import Path
-from typing import TextIO
+from collections.abc import Iterator
 
 from milkwatch_edge.errors import InputError
 
-BLOCK = 1 << 18
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 UNKNOWN_FORMAT = "this is no format that milkwatch knows; export the spectra as text (CSV or JCAMP-DX)"
+NOT_TEXT = f"{UNKNOWN_FORMAT}. If it is text, name its code page with --encoding"
 
 
-def as_text(content: bytes, path: Path, code_page: str | None) -> TextIO:
-    """The content in Unicode or in `code_page`, which is Western European unless given."""
-    from charset_normalizer import from_bytes
+def text_lines(content: bytes, name: str, encoding: str | None) -> Iterator[str]:
+    """The lines of the file `name`, in `encoding` or else in the one that charset-normalizer finds."""
+    if encoding is None:
+        from charset_normalizer import from_bytes
 
-    choices = [*ENCODINGS[:-1], code_page] if code_page else ENCODINGS
-    matches = from_bytes(_excerpt(content), cp_isolation=choices, threshold=10, preemptive_behaviour=False)
-    # Valid UTF-8 is no accident, though the detector may find a code page's reading of it tidier.
-    match = next((m for m in matches if m.encoding == "utf_8" and "\0" not in str(m)), matches.best())
-    if match is None or "\0" in str(match):
-        raise InputError(f"{path}: {UNKNOWN_FORMAT}. If it is text, name its code page with --encoding")
-    if len(content) > BLOCK and path.is_file() and path.stat().st_size == len(content):
-        return path.open(encoding=match.encoding, newline="")  # so that the bytes need not be held
-    return io.TextIOWrapper(io.BytesIO(content), match.encoding, newline="")
-
-
-def _excerpt(content: bytes) -> bytes:
-    """Whole lines that show the encoding. The detector would copy a large file twice."""
-    file = io.BytesIO(content)
-    while len(content) > BLOCK and (block := file.read(BLOCK) + file.readline()):
-        if not block.isascii():
-            return block[: len(block) // 2 * 2] if block.endswith(b"\n") else block
-    return content[:BLOCK]
+        # chunk_size=0 turns off the score for natural language, which can prefer cp1252 for a UTF-8 table.
+        match = from_bytes(content, steps=1, chunk_size=0, cp_isolation=ENCODINGS).best()
+        if match is None:
+            raise InputError(f"{name}: {NOT_TEXT}")
+        encoding = match.encoding
+        del match  # it holds a copy of the whole text
+    try:
+        for line in io.TextIOWrapper(io.BytesIO(content), encoding, newline=""):
+            yield line.lstrip("\ufeff").removesuffix("\x1a")  # a byte order mark, and MS-DOS's end of file
+    except UnicodeError:
+        raise InputError(
+            f"{name}: its text is not in {encoding}; name its encoding with --encoding"
+        ) from None
 
 
 def printable(text: str) -> str:
-    """A user's text on one line, with nothing in it that a terminal would obey."""
+    """The text on one line, with a space in place of each control character."""
     return "".join(character if character.isprintable() else " " for character in text)

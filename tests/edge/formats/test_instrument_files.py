@@ -188,6 +188,12 @@ def test_jcamp_titles_keep_their_accents(encoding):
     assert_allclose(scans.values, [ROW])
 
 
+def test_jcamp_in_another_code_page_needs_it_named():
+    content = write.jcamp(AXIS, ROW * 1000, TITLE="Kübel 7").decode().encode("cp850")
+    assert read_scans(content, "a", "cp850").names == ["Kübel 7"]
+    assert "--encoding" in refusal(content)
+
+
 def test_jcamp_with_an_x_for_each_y_keeps_its_uneven_axis():
     assert_array_equal(read_scans(by_hand("1.0 5\n1.5 6\n3.0 7", 3, 3), "a").axis, [1, 1.5, 3])
 

@@ -187,6 +187,7 @@ def test_an_unreadable_channel_is_nan_and_harms_nothing_else(read, cell):
         ("".join(f"{x},0.1\n" for x in [*range(400, 440, 2), 438]), "line 21: channel 438 is repeated"),
         ("sample,1,2,3\n" + "".join(f"{x},1,2,3\n" for x in range(400, 450)), "--spectra-in"),
         ("sample,1 nm,2 cm-1\na,1,2\n", "mix nm and cm-1"),
+        (CLEAN.encode("utf-16-le"), "name its code page with --encoding"),
         (bytes(range(256)), "export the spectra as text"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "compressed file is damaged"),
         (CLEAN + "c,1,2,3\n", "line 4: the row has 4 cells under 5 headers"),
@@ -256,17 +257,36 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
         read(gzip.compress(CLEAN.encode() * 100))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
-def test_an_accent_late_in_a_large_file_is_kept(read, encoding):
-    text = CLEAN + f"{'c' * 300},1,2,3,4\n" * 1000 + "Müller,1,2,3,4\n"
-    assert read(text.encode(encoding)).columns["sample"][-1] == "Müller"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("rows", [0, 10, 1000, 35_000])  # charset-normalizer has other rules from 10 MB
+def test_an_accent_in_the_last_row_is_kept(read, encoding, rows):
+    text = CLEAN + f"{'c' * 300},1,2,3,4\n" * rows + "Müller € 78 µm,1,2,3,4\n"
+    assert read(text.encode(encoding)).columns["sample"] == [
+        "007",
+        "b",
+        *["c" * 300] * rows,
+        "Müller € 78 µm",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Łódź", "cp1250"), ("Ã¼", "cp1252"), ("牛乳", "shift_jis"), ("é", "utf-16-le"), ("é", "utf-8")],
+)
+def test_a_named_encoding_is_used_even_where_another_would_fit(read, name, encoding):
+    spectra = read(CLEAN.replace("007", name).encode(encoding), encoding=encoding)
+    assert (spectra.columns["sample"], spectra.values.tolist()) == ([name, "b"], VALUES)
+
+
+def test_text_that_is_not_in_the_named_encoding_is_refused(read):
+    with pytest.raises(InputError, match=r"a\.csv: its text is not in utf-8"):
+        read(CLEAN.replace("007", "Müller").encode("cp1252"), encoding="utf8")
 
 
 @pytest.mark.parametrize("name", ["V0", "Müller", "19 ℃", "№ 63", "78 µm", "Молоко"])
-@pytest.mark.parametrize("code_page", [None, "cp1250"])
-def test_utf_8_is_never_taken_for_a_code_page(read, name, code_page):
+def test_utf_8_is_never_taken_for_a_code_page(read, name):
     header = ",".join(map(str, range(400, 460, 2)))
-    spectra = read(f"sample,{header}\n{name},\u22120.19751{',0.53772' * 29}\n", encoding=code_page)
+    spectra = read(f"sample,{header}\n{name},\u22120.19751{',0.53772' * 29}\n")
     assert (spectra.columns["sample"], spectra.values[0, 0]) == ([name], -0.19751)
 
 

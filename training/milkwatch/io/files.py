@@ -80,7 +80,7 @@ def _each_onto(files: Sequence[Path], settings: Input, axis: Floats) -> list[Spe
 def read_file(path: Path, settings: Input, *, alone: bool, forgiving: bool) -> Spectra:
     """A file's one spectrum is named after it, unless the file is a plain table read `alone`."""
     content = unpacked(path)
-    if (scans := read_scans(content, str(path))) is not None:
+    if (scans := read_scans(content, str(path), settings.encoding)) is not None:
         return _from_scans(scans, path)
     tables = grids(content, path, settings.encoding, settings.sheet)
     del content

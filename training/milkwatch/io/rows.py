@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import TextIO
 
 from milkwatch.io.decimals import is_number
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.formats.text import NOT_TEXT, text_lines
 
 HEAD = 200  # rows in which the header must lie
 LEADING = 64  # cells
@@ -86,20 +86,13 @@ def grid(source: str, rows: Iterator[Row], separator: str | None) -> Grid:
     return Grid(source, head, rows, separator)
 
 
-def text_grid(source: str, file: TextIO) -> Grid:
-    lines = _lines(source, file)
+def text_grid(source: str, content: bytes, encoding: str | None) -> Grid:
+    lines = text_lines(content, source, encoding)
     head = list(islice(lines, HEAD))
+    if any("\0" in line for line in head):
+        raise InputError(f"{source}: {NOT_TEXT}")
     separator = _separator([line[:2000].strip("\r\n") for line in head if _FILLED.search(line)][-10:])
     return grid(source, _rows(source, chain(head, lines), separator), separator)
-
-
-def _lines(source: str, file: TextIO) -> Iterator[str]:
-    try:
-        with file:
-            for line in file:
-                yield line.lstrip("\ufeff").removesuffix("\x1a")
-    except UnicodeError:
-        raise InputError(f"{source}: its text is in mixed encodings; save it as 'CSV UTF-8'") from None
 
 
 def _separator(lines: Sequence[str]) -> str:

@@ -51,7 +51,7 @@ class Input(Section):
             "a".encode(name or "ascii")
         except LookupError:
             raise ValueError("there is no such encoding; write it like cp1250") from None
-        return name and codecs.lookup(name).name
+        return codecs.lookup(name).name if name else None
 
     @model_validator(mode="after")
     def _axis_has_channels(self) -> Self:

@@ -13,7 +13,7 @@ from milkwatch.columns import key
 from milkwatch.io.rows import Grid, NoTableError, Row, grid, text_grid
 from milkwatch.io.sources import check_size
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.formats.text import UNKNOWN_FORMAT, as_text
+from milkwatch_edge.formats.text import UNKNOWN_FORMAT
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -97,15 +97,15 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
 def grids(content: bytes, path: Path, encoding: str | None, sheet: str | None) -> dict[str, Grid]:
     if is_workbook(content):
         return sheets(str(path), content, sheet)
-    return {"": text_grid(str(path), as_text(content, path, encoding))}
+    return {"": text_grid(str(path), content, encoding)}
 
 
 def only_one[Read](tables: dict[str, Grid], read: Callable[[Grid], Read], path: Path, option: str) -> Read:
     """What the one readable sheet holds."""
     found, faults = {}, []
-    for name, grid in tables.items():
+    for name, table in tables.items():
         try:
-            found[name] = read(grid)
+            found[name] = read(table)
         except NoTableError as error:
             faults.append(error)
         except InputError as error:  # a faulty table may still be the one that is meant

@@ -9,11 +9,12 @@ from milkwatch_edge.axis import AxisError, checked
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.instruments import foss, jcamp, omnic, opus, spc
 from milkwatch_edge.formats.instruments.scans import Scans, Unreadable
+from milkwatch_edge.formats.text import text_lines
 
 READERS = (opus, omnic, jcamp, foss, spc)  # the surest signatures first
 
 
-def read_scans(content: bytes, name: str) -> Scans | None:
+def read_scans(content: bytes, name: str, encoding: str | None = None) -> Scans | None:
     """The spectra in an instrument's file, or None if it is in no format known here.
 
     Raises InputError for a file that is damaged, or of a variant that cannot be read with certainty.
@@ -23,7 +24,7 @@ def read_scans(content: bytes, name: str) -> Scans | None:
         return None
     try:
         with np.errstate(all="ignore"):  # a damaged field may overflow before a check refuses it
-            scans: Scans = reader.read(content)
+            scans: Scans = reader.read(text_lines(content, name, encoding) if reader is jcamp else content)
             checked(scans.axis)
     except (Unreadable, AxisError) as error:
         raise InputError(

@@ -2,18 +2,15 @@
 
 import math
 import re
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisUnit, Signal
-from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.instruments.jcamp_numbers import PLAIN, Line, ordinates, plain
 from milkwatch_edge.formats.instruments.scans import Scans, Unreadable, iso_time, point_count, stacked
-from milkwatch_edge.formats.text import as_text
 
 FORMAT = "JCAMP-DX"
 MAX_VALUES = 50_000_000  # repeats let a few bytes stand for any number of values
@@ -59,11 +56,8 @@ def recognises(content: bytes, name: str) -> bool:
     return bool(START.match(head) and SIGNATURE.search(head))
 
 
-def read(content: bytes) -> Scans:
-    if not content.isascii():
-        with suppress(InputError, UnicodeError):  # a stray byte in a remark must not cost the spectrum
-            content = as_text(content, Path(), None).read().encode()
-    blocks = _blocks(content)
+def read(lines: Iterable[str]) -> Scans:
+    blocks = _blocks(lines)
     if any("NTUPLES" in block.labels for block in blocks):
         raise Unreadable("it holds an NTUPLES table, which is not supported")
     if max(block.number("BLOCKS", 0) for block in blocks) > len(blocks):
@@ -82,12 +76,12 @@ def read(content: bytes) -> Scans:
     return stacked([_spectrum(block, notes) for block in spectra])
 
 
-def _blocks(content: bytes) -> list[Block]:
+def _blocks(lines: Iterable[str]) -> list[Block]:
     blocks: list[Block] = []
     unfinished: list[Block] = []
     label = ""
-    for number, raw in enumerate(content.splitlines(), 1):
-        line = raw.partition(b"$$")[0].decode("utf-8-sig", "backslashreplace").strip()
+    for number, raw in enumerate(lines, 1):
+        line = raw.partition("$$")[0].strip()
         if not line.startswith("##"):
             if line and label in TABLES:
                 unfinished[-1].table.append((number, line))
