@@ -1,13 +1,15 @@
+import pickle
+
 import numpy as np
 import pytest
 
 from milkwatch import columns
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Location, Spectra
 from milkwatch_edge.errors import InputError
 
 
 def table(name, *cells):
-    places = [f"milk.csv, line {row + 2}" for row in range(len(cells))]
+    places = [Location("milk.csv", row + 2) for row in range(len(cells))]
     return Spectra(np.array([1.0, 2.0]), np.zeros((len(cells), 2)), places, {name: cells})
 
 
@@ -20,6 +22,12 @@ def test_a_name_matches_whatever_its_case_or_spacing(name):
 def test_an_unknown_name_lists_the_columns():
     with pytest.raises(InputError, match=r"milk\.csv: there is no column 'fta'; the columns are: fat"):
         columns.text(table("fat", "1"), "fta")
+
+
+def test_the_source_is_the_first_rows_file_whatever_its_name():
+    place = pickle.loads(pickle.dumps(Location("dairy, line 2.spc", suffix=", spectrum 1")))
+    assert place == "dairy, line 2.spc, spectrum 1"
+    assert columns.source(Spectra(np.ones(2), np.ones((1, 2)), [place])) == "dairy, line 2.spc"
 
 
 def test_a_blank_number_is_nan():

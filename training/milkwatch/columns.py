@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Location, Spectra
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import key as key
@@ -23,7 +23,8 @@ def is_blank(cell: str) -> bool:
 
 def source(spectra: Spectra) -> str:
     """The file that the first row came from."""
-    return spectra.places[0].rsplit(", line ", 1)[0] if len(spectra) else "the table"
+    first = spectra.places[0] if len(spectra) else "the table"
+    return first.path if isinstance(first, Location) else first
 
 
 def places(spectra: Spectra, name: str) -> Sequence[str]:

@@ -1,6 +1,5 @@
 import json
 import tracemalloc
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -84,6 +83,7 @@ def test_what_was_written_is_read(form):
 def test_a_file_cut_short_gives_no_other_numbers(form):
     axis, rows = simulated(3 if "old" in form else 4, most=20)  # old SPC does not count its spectra
     content, refused = WRITERS[form](axis, rows), 0
+    assert_allclose(read_scans(content, "vat.nir").values, rows)
     for size in range(0, len(content), 3):
         try:
             scans = read_scans(content[:size], "vat.nir")
@@ -99,6 +99,7 @@ def test_a_file_cut_short_gives_no_other_numbers(form):
 @pytest.mark.filterwarnings("error")
 def test_damage_gives_no_crash_or_large_allocation(form):
     rng = np.random.default_rng(0)
+    outcomes = set()
     tracemalloc.start()
     try:
         for seed in range(3):
@@ -107,9 +108,13 @@ def test_damage_gives_no_crash_or_large_allocation(form):
             for _ in range(25):
                 content = whole.copy()
                 content[rng.choice(places, 2)] = rng.choice([0, 127, 255, *b"9s.E", rng.integers(256)], 2)
-                with suppress(InputError):
-                    scans = read_scans(content.tobytes(), "vat.nir")
-                    assert scans is None or scans.values.shape[1] == scans.axis.size
+                try:
+                    if scans := read_scans(content.tobytes(), "vat.nir"):
+                        assert scans.values.shape[1] == scans.axis.size
+                        outcomes.add("read")
+                except InputError:
+                    outcomes.add("refused")
+        assert outcomes == {"read", "refused"}  # some bytes matter, and others are only values or labels
         assert tracemalloc.get_traced_memory()[1] < 50e6
     finally:
         tracemalloc.stop()

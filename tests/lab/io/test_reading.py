@@ -1,5 +1,6 @@
 import gzip
 import io
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -154,6 +155,7 @@ def test_a_marked_result_is_not_taken_for_a_negative(read, cell):
 def test_places_count_the_lines_of_the_file(read):
     spectra = read('sample,1,2\n\n"two\nlines, quoted",1,2\nb,3,4\n')
     assert [place.rsplit("/", 1)[1] for place in spectra.places] == ["a.csv, line 3", "a.csv, line 5"]
+    assert [place.line for place in spectra.places] == [3, 5]
     assert spectra.columns["sample"] == ["two\nlines, quoted", "b"]
 
 
@@ -384,13 +386,23 @@ def test_a_written_table_reads_back_exactly(read, values, names):
 
 @seeded
 @given(st.text('0123.,,,;\t"\n\n -ea\0', max_size=40))
-def test_any_text_is_read_or_refused_but_never_crashes(read, body):
-    for content in (body, "sample,1,2\n" + body):
-        try:
+def test_any_text_as_a_note_changes_no_spectrum_and_as_a_file_gives_no_crash(read, junk):
+    quoted = "note " + junk.replace("\0", "").replace('"', '""')
+    spectra = read(CLEAN + f'"{quoted}",4.1,4,5,6\n')
+    assert spectra.values.tolist() == [*VALUES, [4, 5, 6]]
+    assert spectra.columns["sample"][2] == quoted.replace('""', '"').strip()
+    for content in (junk, "sample,1,2\n" + junk):
+        with suppress(InputError):
             spectra = read(content)
-        except InputError:
-            continue
-        assert spectra.values.shape == (len(spectra.places), spectra.axis.size)
+            assert spectra.values.shape == (len(spectra.places), spectra.axis.size)
+
+
+def test_among_several_files_each_unreadable_one_is_named_once(tmp_path):
+    for name, content in {"a": CLEAN, "b": "", "c": CLEAN.replace(",100", ",200")}.items():
+        (tmp_path / f"{name}.csv").write_text(content)
+    spectra = read_spectra(tmp_path, onto=np.array([1000, 1002.5, 1005]))
+    np.testing.assert_array_equal(spectra.values, VALUES + [[np.nan] * 3] * 3)
+    assert [why.count(place.path) for place, why in spectra.unread.items()] == [1, 1, 1]
 
 
 def test_written_text_is_never_a_formula_and_numbers_stay_numbers():

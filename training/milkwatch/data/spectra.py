@@ -15,6 +15,20 @@ ROWS_AT_ONCE = 256  # aligning copies each value up to four times
 DIGITS = 10
 
 
+class Location(str):
+    """Where a row came from, as text for messages: "milk.csv, line 12". A workbook's `path` names the sheet too."""
+
+    __slots__ = ("line", "path")
+    path: str
+    line: int | None
+
+    def __new__(cls, path: str, line: int | None = None, *, suffix: str = "") -> Self:
+        location = super().__new__(cls, f"{path}{suffix}" if line is None else f"{path}, line {line}{suffix}")
+        location.path = path
+        location.line = line
+        return location
+
+
 @dataclass(frozen=True)
 class Spectra:
     """`values` is [rows, channels] on `axis`, with NaN where a cell could not be read.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from milkwatch.columns import has, key
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Location, Spectra
 from milkwatch.io.combine import check_kinds, combine
 from milkwatch.io.orientation import Down, find_axis
 from milkwatch.io.reference import grouped, joined, read_results
@@ -19,6 +19,7 @@ from milkwatch.io.transposed import read_transposed
 from milkwatch.io.workbook import grids, only_one
 from milkwatch.io.xy import axis_first, without_remarks
 from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import AxisError
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.instruments import read_scans
 from milkwatch_edge.formats.instruments.scans import Scans
@@ -40,7 +41,7 @@ def read_spectra(
     given = [Path(paths)] if isinstance(paths, str | Path) else [*map(Path, paths)]
     files, notes = expanded(given, [Path(reference)] if reference else [])
     if onto is not None and len(files) > 1:
-        parts = _each_onto(files, settings, onto)
+        parts = _read_each_onto(files, settings, onto)
     else:
         parts = [read_file(f, settings, alone=files == given[:1], forgiving=onto is not None) for f in files]
     spectra = combine([*zip(map(str, files), parts, strict=True)])
@@ -52,29 +53,32 @@ def read_spectra(
     return spectra
 
 
-def _each_onto(files: Sequence[Path], settings: Input, axis: Floats) -> list[Spectra]:
-    """Each file straight onto the model's axis, so that no file's numbers depend on another file."""
-    parts, read = [], []
+def _read_each_onto(files: Sequence[Path], settings: Input, axis: Floats) -> list[Spectra]:
+    """Read each file and align it to `axis` by itself, so that no file's numbers depend on another file."""
+    parts, readable = [], []
     for path in files:
         try:
             part = read_file(path, settings, alone=False, forgiving=True)
-            read.append((str(path), part))
+            readable.append((str(path), part))
             parts.append(part.on_axis(axis))
+        except AxisError as error:
+            parts.append(_as_unread(part, axis, f"{path}: {error}"))
         except InputError as error:
             if not path.exists():
                 raise
-            why = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
-            if read and read[-1][0] == str(path):
-                lost = replace(part, axis=axis, values=np.full((len(part), axis.size), np.nan))
-            else:
-                lost = Spectra(
-                    axis, np.full((1, axis.size), np.nan), [str(path)], {"sample": [sample_name(path)]}
-                )
-            parts.append(replace(lost, unread=dict.fromkeys(lost.places, why), notes=[why]))
-    check_kinds(read)
+            one_row = Spectra(axis, np.empty((1, 0)), [Location(str(path))], {"sample": [sample_name(path)]})
+            parts.append(_as_unread(one_row, axis, str(error)))
+    check_kinds(readable)
     if all(len(part.unread) == len(part) for part in parts):
         raise InputError(parts[0].notes[-1])
     return parts
+
+
+def _as_unread(spectra: Spectra, axis: Floats, reason: str) -> Spectra:
+    values = np.full((len(spectra), axis.size), np.nan)
+    return replace(
+        spectra, axis=axis, values=values, unread=dict.fromkeys(spectra.places, reason), notes=[reason]
+    )
 
 
 def read_file(path: Path, settings: Input, *, alone: bool, forgiving: bool) -> Spectra:
@@ -112,6 +116,6 @@ def _from_scans(scans: Scans, path: Path) -> Spectra:
     columns = {"sample": [name] if count == 1 else [own or f"{name} #{n}" for n, own in enumerate(given, 1)]}
     if any(scans.times):
         columns["time"] = list(scans.times)
-    places = [str(path)] if count == 1 else [f"{path}, spectrum {n + 1}" for n in range(count)]
+    places = [Location(str(path), suffix=f", spectrum {n + 1}" if count > 1 else "") for n in range(count)]
     kind = "; ".join([scans.format, *scans.notes])
     return Spectra(scans.axis, scans.values, places, columns, scans.unit, scans.signal, formats=[kind])

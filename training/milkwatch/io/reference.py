@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 from unicodedata import normalize
 
 import numpy as np
 
 from milkwatch.columns import has, key, number, samples, source, text, times
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Location, Spectra
 from milkwatch.io.decimals import Decimals, is_number
 from milkwatch.io.fields import ALIASES, fields
 from milkwatch.io.headers import channels
@@ -90,11 +91,8 @@ def joined(spectra: Spectra, results: Spectra, window: float | None) -> Spectra:
 
     used = {index for found in matches for index in found}
     names = text(results, ids or "time")
-    unused = [
-        f"{names[i]!r} (line {place.rsplit(' ', 1)[1]})"
-        for i, place in enumerate(results.places)
-        if i not in used
-    ]
+    locations = cast(Sequence[Location], results.places)  # as `read_results` made them
+    unused = [f"{names[i]!r} (line {place.line})" for i, place in enumerate(locations) if i not in used]
     lonely = [name for name, found in zip(samples(spectra), matches, strict=True) if not found]
     notes = [
         f"Joined {len(used)} of {len(results)} results "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 
+from milkwatch.data.spectra import Location
 from milkwatch.io.decimals import is_number
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.text import NOT_TEXT, text_lines
@@ -70,8 +71,8 @@ class Grid:
     def rows(self, start: int) -> Iterator[Row]:
         return chain(self.head[start:], self.tail)
 
-    def place(self, row: Row) -> str:
-        return f"{self.source}, line {row.line}"
+    def place(self, row: Row) -> Location:
+        return Location(self.source, row.line)
 
     @cached_property
     def width(self) -> int:
@@ -134,7 +135,7 @@ def _rows(source: str, lines: Iterator[str], separator: str) -> Iterator[Row]:
                 row = Row(line, next(reader), text[cut + 1 :].rstrip("\r\n") if cut > 0 else None, separator)
             except csv.Error as error:
                 raise InputError(
-                    f"{source}, line {line}: a quote is out of place ({error}); correct or remove it"
+                    f"{Location(source, line)}: a quote is out of place ({error}); correct or remove it"
                 ) from None
             count = reader.line_num
         if _FILLED.search(row.rest or "") or any(map(str.strip, row.first)):

@@ -162,7 +162,7 @@ def _axis(
         raise InputError(
             f"{place}: there are {len(found)} channels, and the recipe's axis has {len(settings.axis)}"
         )
-    headers.check_order(axis, lambda _: "the recipe's input.axis")
+    headers.check_order(axis, lambda _: f"{place}: the recipe's input.axis")
     return axis
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from milkwatch.columns import is_blank, key
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Location, Spectra
 from milkwatch.io import headers
 from milkwatch.io.decimals import Decimals, is_number
 from milkwatch.io.fields import ALIASES, SUMMARY_LABELS, fields
@@ -41,7 +41,7 @@ def read_transposed(grid: Grid, down: Down, settings: Input) -> Spectra:
     names = [labels[0].cell(column) if labels else "" for column in range(x + 1, width)]
     unused = (values == axis).all(axis=1) | (np.isnan(values).all(axis=1) & (np.array(names) == ""))
     chosen = _spectra(names, np.flatnonzero(~unused).tolist(), grid.place((labels or rows)[0]), settings)
-    places = [f"{grid.source}, line {rows[0].line} on, column {x + 2 + index}" for index in chosen]
+    places = [Location(grid.source, rows[0].line, suffix=f" on, column {x + 2 + index}") for index in chosen]
 
     read = fields(_facts(labels, footer, x, chosen), grid.source, places, decimals, settings)
     unit, signal = _kind(grid, down, labels, chosen)
