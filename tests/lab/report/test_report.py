@@ -9,9 +9,8 @@ from milkwatch.calibration.comparison import Score, difference
 from milkwatch.calibration.recipe import Recipe, with_options
 from milkwatch.report.comparison import comparison_report
 from milkwatch.report.prediction import prediction_report
-from milkwatch.report.spectra import spectral_scale
+from milkwatch.report.spectra import sensitivities, spectral_scale
 from milkwatch.report.training import training_report
-from milkwatch.report.usage import sensitivities
 from milkwatch.report.validation import validation_report
 from milkwatch.simulate import simulate_milk
 from milkwatch.train import train

@@ -8,7 +8,7 @@ import pytest
 
 from milkwatch.cli.main import main
 from milkwatch.data.fingerprints import fingerprints
-from milkwatch.validation.classes import class_result
+from milkwatch.validation.figures import class_result
 from milkwatch_edge.formats.cells import write_rows
 from milkwatch_edge.model.card import Classes, Training
 from milkwatch_edge.model.verdict import Classification, Verdict, bad

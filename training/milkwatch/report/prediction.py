@@ -26,7 +26,7 @@ from milkwatch.report.page import (
     page,
     with_unit,
 )
-from milkwatch.report.record import axis_text, simulation_warnings
+from milkwatch.report.readings import axis_text, simulation_warnings
 from milkwatch.report.spectra import raw, stages
 from milkwatch.search.specs import StepSpec
 from milkwatch.steps import Ranges, Step

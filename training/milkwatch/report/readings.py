@@ -1,16 +1,17 @@
 """A model's verdicts on a table: how many were flagged, which, and why."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import tomli_w
 
 from milkwatch import columns
 from milkwatch.data.fingerprints import data_hash
 from milkwatch.data.spectra import Spectra
 from milkwatch.report import residuals
-from milkwatch.report.page import Block, Finding, Section, Table, Tone
-from milkwatch.report.record import record
+from milkwatch.report.page import Block, Finding, Listing, Section, Table, Tone
 from milkwatch.report.spectra import UNITS, broken, raw, readable, spread
 from milkwatch_edge.formats.plot import ORANGE, Line
 from milkwatch_edge.model.card import Axis, Card
@@ -79,3 +80,28 @@ def outliers(card: Card, spectra: Spectra, verdicts: Sequence[Verdict]) -> Secti
 def provenance(model: Model, spectra: Spectra) -> Section:
     hashes = {"Model": model.id, "These spectra SHA256": data_hash(spectra.axis, spectra.values)}
     return record(model.card, hashes)
+
+
+def axis_text(card: Card) -> str:
+    values, unit = card.axis.values, UNITS.get(card.axis.unit or "", "")
+    return f"{len(values):,} channels, {values[0]:g} to {values[-1]:g} {unit}".rstrip()
+
+
+def simulation_warnings(card: Card, spectra: Spectra) -> list[str]:
+    if card.training.simulated:
+        return ["The model was trained on simulated spectra, so it is not for real milk."]
+    return ["These spectra are simulated."] if spectra.simulated else []
+
+
+def recipe_listing(title: str, recipe: Mapping[str, Any]) -> Listing:
+    return Listing(title, tomli_w.dumps(recipe, indent=1).replace("\n\n", "\n"))
+
+
+def identity(hashes: Mapping[str, str], versions: Mapping[str, str]) -> Table:
+    libraries = ", ".join(f"{library} {version}" for library, version in versions.items())
+    return Table("", ("Item", "Value"), [*hashes.items(), ("Versions", libraries)])
+
+
+def record(card: Card, hashes: Mapping[str, str] | None = None) -> Section:
+    table = identity({**(hashes or {}), "Training data SHA256": card.training.sha256}, card.versions)
+    return Section("Record", [table, recipe_listing("The recipe that the search ended on", card.recipe)])

@@ -1,6 +1,6 @@
 """Figures over the spectral axis: spectra as measured, and after each preprocessing step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from milkwatch.report.page import Figure, figure
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.axis import runs
-from milkwatch_edge.formats.plot import Line, Scale
+from milkwatch_edge.formats.plot import Area, Line, Scale
 from milkwatch_edge.model.card import Axis
 from milkwatch_edge.model.verdict import refusals
 
@@ -19,6 +19,8 @@ DRAWN = 12
 LONGEST_NM = 2700  # near-infrared instruments end before this, so an axis that goes on is in wavenumbers
 SHORTEST = 100  # an axis that starts lower may just number its channels
 UNITS = {"nm": "nm", "um": "µm", "cm-1": "cm⁻¹"}
+BANDS = 128
+STARTS = 3
 
 
 def spread(rows: Indices, most: int = DRAWN) -> Indices:
@@ -69,3 +71,37 @@ def stages(axis: Axis, x: Floats, steps: Sequence[Step], prefix: str = "") -> It
             scale, positions = Scale("Component", "whole"), positions + 1
         title = f"{prefix}{number}. {step}"
         yield figure(title, scale, Scale("Signal after this step"), [_lines(positions, x)], height=190)
+
+
+def sensitivities(outputs: Callable[[Floats], Mapping[str, Floats]], x: Floats) -> dict[str, Floats]:
+    """How far each column of `values` and `probabilities` moves when a band rises by its SD: [columns, channels].
+
+    It is the root mean square over a few of the spectra x. Bands are overlapping triangles, since a step would
+    excite a derivative filter. The nudge is a whole SD, since a tree does not feel a small one.
+    """
+    channels = np.arange(x.shape[1])
+    centres = np.linspace(0, channels[-1], min(BANDS, len(channels)))
+    bands = np.maximum(1 - np.abs(channels - centres[:, None]) / centres[1], 0)
+    nudges = np.vstack([np.zeros(len(channels)), bands * x.std(axis=0)])
+    by_distance = np.argsort(np.abs(x - np.median(x, axis=0)).sum(axis=1))
+    answers = [outputs(x[row] + nudges) for row in by_distance[np.arange(STARTS) * len(x) // (STARTS + 1)]]
+    return {
+        name: np.sqrt(np.mean([(each[name][1:] - each[name][0]) ** 2 for each in answers], axis=0)).T @ bands
+        for name in ("values", "probabilities")
+        if name in answers[0]
+    }
+
+
+def usage(axis: Axis, sensitivity: Floats, mean: Floats, label: str, *, wide: bool = False) -> Figure:
+    outline = (mean - mean.min()) / np.ptp(mean) * sensitivity.max()
+    positions, (sensitivity, outline) = broken(np.array(axis.values), np.array([sensitivity, outline]))
+    return figure(
+        "Wavelengths that the model uses",
+        spectral_scale(axis),
+        Scale(label, include=(0,)),
+        [
+            Area(positions, 0 * outline, outline, "Mean spectrum (scaled)"),
+            Line(positions, sensitivity, "Effect of 1 SD", width=1.2),
+        ],
+        wide=wide,
+    )

@@ -21,9 +21,8 @@ from milkwatch.report.page import (
     page,
     with_unit,
 )
-from milkwatch.report.record import axis_text, record, simulation_warnings
-from milkwatch.report.spectra import broken, raw, readable, spread, stages
-from milkwatch.report.usage import sensitivities, usage
+from milkwatch.report.readings import axis_text, record, simulation_warnings
+from milkwatch.report.spectra import broken, raw, readable, sensitivities, spread, stages, usage
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.formats.plot import GREY, INK, ORANGE, Dots, Line, Scale
 from milkwatch_edge.model.card import Card, Errors, Target

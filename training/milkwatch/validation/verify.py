@@ -11,8 +11,7 @@ from milkwatch.data.dataset import codes
 from milkwatch.data.fingerprints import fingerprints
 from milkwatch.data.spectra import Spectra
 from milkwatch.validation import findings
-from milkwatch.validation.classes import class_result
-from milkwatch.validation.figures import Readings, chart, checks, figures, means
+from milkwatch.validation.figures import Readings, chart, checks, class_result, figures, means
 from milkwatch.validation.profile import Design, profile
 from milkwatch.validation.results import Acceptance, Criteria, Figures, Points, TargetResult, Verification
 from milkwatch_edge.arrays import Floats, Indices, Mask
