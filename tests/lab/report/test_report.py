@@ -16,7 +16,7 @@ from milkwatch.simulate import simulate_milk
 from milkwatch.train import train
 from milkwatch.validation.assessing import assess
 from milkwatch.validation.results import Criteria
-from milkwatch.validation.verify import design_of, verify
+from milkwatch.validation.validate import design_of, verify
 from milkwatch_edge.model.card import Axis
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import Classification

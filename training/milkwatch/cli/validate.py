@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from milkwatch.validation.verify import design_of, verify
+    from milkwatch.validation.validate import design_of, verify
 
     criteria = {name: given for name in asdict(Criteria()) if (given := getattr(args, name)) is not None}
     if (args.level or args.series or criteria) and not (args.level and args.series):

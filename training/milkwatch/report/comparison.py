@@ -12,7 +12,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.data.fingerprints import data_hash
 from milkwatch.export.model_file import LIBRARIES
 from milkwatch.report.page import Cell, Figure, Finding, Section, Table, amount, figure, page, with_unit
-from milkwatch.report.readings import identity, recipe_listing
+from milkwatch.report.sections import identity, recipe_listing
 from milkwatch_edge.formats.plot import BLUE, GREY, INK, PALE, Dots, Line, Scale, Spans
 
 HEADER = ("Recipe", "RMSE", "Median error", "Difference (95%)", "Test", "Corrected p", "Cohen's d", "Verdict")

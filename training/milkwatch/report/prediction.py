@@ -12,7 +12,7 @@ from milkwatch import columns
 from milkwatch.data.dataset import Dataset
 from milkwatch.data.spectra import Spectra
 from milkwatch.pipelines.views import Views
-from milkwatch.report import readings, residuals
+from milkwatch.report import residuals
 from milkwatch.report.classes import ranking
 from milkwatch.report.page import (
     Block,
@@ -26,7 +26,7 @@ from milkwatch.report.page import (
     page,
     with_unit,
 )
-from milkwatch.report.readings import axis_text, simulation_warnings
+from milkwatch.report.sections import axis_text, outliers, provenance, quality, simulation_warnings, why
 from milkwatch.report.spectra import raw, stages
 from milkwatch.search.specs import StepSpec
 from milkwatch.steps import Ranges, Step
@@ -43,7 +43,7 @@ def prediction_report(model: Model, spectra: Spectra, verdicts: Sequence[Verdict
     """`spectra` are as read, on any axis that can be put on the model's."""
     card, names = model.card, columns.samples(spectra)
     findings = [_identified(card.classes, verdicts)] if card.classes else []
-    findings += [*(_measured(target, verdicts) for target in card.targets), readings.quality(verdicts, card)]
+    findings += [*(_measured(target, verdicts) for target in card.targets), quality(verdicts, card)]
     first = [row for row, verdict in enumerate(verdicts) if verdict.quality != "bad"][:DETAILED]
     x = spectra.take(np.array(first, dtype=np.intp)).on_axis(model.axis).values
     trends = [_trend(target, spectra, verdicts) for target in card.targets if len(verdicts) > DETAILED]
@@ -53,9 +53,9 @@ def prediction_report(model: Model, spectra: Spectra, verdicts: Sequence[Verdict
             Section(f"Row {row + 1}: {names[row]}", [*_detail(card, spectrum, verdicts[row])])
             for row, spectrum in zip(first, x, strict=True)
         ),
-        readings.outliers(card, spectra, verdicts),
+        outliers(card, spectra, verdicts),
         Section("Results", [_results(card, names, verdicts)]),
-        readings.provenance(model, spectra),
+        provenance(model, spectra),
     ]
     facts = {"Model": model.id, "Spectra": f"{len(spectra):,}", "Axis": axis_text(card)}
     return page("Prediction report", card.name, facts, findings, sections, simulation_warnings(card, spectra))
@@ -135,7 +135,7 @@ def _chain(card: Card) -> tuple[str, list[Step]]:
 
 
 def _detail(card: Card, spectrum: Floats, verdict: Verdict) -> Iterator[Block]:
-    yield "A good reading." if verdict.quality == "good" else f"Uncertain: {readings.why(verdict, card)}."
+    yield "A good reading." if verdict.quality == "good" else f"Uncertain: {why(verdict, card)}."
     if card.classes and verdict.classification:
         yield _reasoning(card.classes, verdict)
         yield ranking(card.classes, verdict.classification.probabilities)

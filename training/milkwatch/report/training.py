@@ -21,7 +21,7 @@ from milkwatch.report.page import (
     page,
     with_unit,
 )
-from milkwatch.report.readings import axis_text, record, simulation_warnings
+from milkwatch.report.sections import axis_text, record, simulation_warnings
 from milkwatch.report.spectra import broken, raw, readable, sensitivities, spread, stages, usage
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.formats.plot import GREY, INK, ORANGE, Dots, Line, Scale

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from milkwatch.data.spectra import Spectra
-from milkwatch.report import readings, residuals
+from milkwatch.report import residuals
 from milkwatch.report.classes import confusion
 from milkwatch.report.page import Block, Cell, Figure, Finding, Section, Table, figure, page, with_unit
-from milkwatch.report.readings import simulation_warnings
 from milkwatch.report.residuals import marked
+from milkwatch.report.sections import outliers, provenance, simulation_warnings
 from milkwatch.validation.results import Chart, ClassResult, Profile, TargetResult, Verification
 from milkwatch_edge.correction.control_chart import MEANINGS
 from milkwatch_edge.formats.plot import PALE, Area, Line, Rule, Scale, Spans
@@ -45,7 +45,7 @@ def validation_report(
         headline = "No known class to check" if balanced is None else f"Balanced accuracy {balanced:.1%}"
         findings.append(Finding(classes.name, "neutral", headline, classes.verdict))
         sections.append(Section(classes.name, _classes(classes)))
-    sections += [readings.outliers(card, spectra, verdicts), readings.provenance(model, spectra)]
+    sections += [outliers(card, spectra, verdicts), provenance(model, spectra)]
     facts = {
         "Model": model.id,
         "Data": f"{verification.readings:,} readings of {verification.samples:,} samples",
