@@ -16,7 +16,7 @@ from milkwatch.simulate import simulate_milk
 from milkwatch.train import train
 from milkwatch.validation.assessing import assess
 from milkwatch.validation.results import Criteria
-from milkwatch.validation.validate import design_of, verify
+from milkwatch.validation.validate import design_of, validate
 from milkwatch_edge.model.card import Axis
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import Classification
@@ -53,7 +53,9 @@ def text(report):
 
 def validated(model, spectra, limits=None, design=None):
     verdicts = assess(model, spectra)
-    return validation_report(model, spectra, verdicts, verify(model, spectra, verdicts, limits or {}, design))
+    return validation_report(
+        model, spectra, verdicts, validate(model, spectra, verdicts, limits or {}, design)
+    )
 
 
 def score(recipe, rmse, baseline=None):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from milkwatch.validation.figures import Readings, chart, checks, figures
-from milkwatch.validation.profile import Design, profile, tolerance
+from milkwatch.validation.figures import Readings, control_chart, figures_of_merit, significance_tests
+from milkwatch.validation.profile import Design, accuracy_profile, tolerance
 from milkwatch.validation.results import Criteria
 from milkwatch_edge.correction.control_chart import broken_rules, signals
 from milkwatch_edge.errors import InputError
@@ -92,23 +92,29 @@ def study(errors):
     ],
 )
 def test_quantification_ends_where_the_interval_crosses_the_limit(errors, expected):
-    found = profile("fat", *study(errors))
+    found = accuracy_profile("fat", *study(errors))
     assert (found.lloq, found.uloq) == pytest.approx(expected)
 
 
 def test_a_level_of_bad_readings_is_not_passed_over():
     given, measured, design = study({10: 0, 20: 0, 40: 0})
     with pytest.raises(InputError, match="level '20' has 0 usable readings of fat"):
-        profile("fat", given.among(given.reference != 20), measured, design)
+        accuracy_profile("fat", given.among(given.reference != 20), measured, design)
 
 
 def test_the_limits_for_twenty_samples_are_the_known_ones():
     reference, errors = np.arange(20.0), standardised(20)
-    found = checks(reference + errors, reference, secv=1, freedom=100)
+    found = significance_tests(reference + errors, reference, secv=1, freedom=100)
     assert found.bias.limit == pytest.approx(0.468, abs=5e-4)
     assert found.sep.limit == pytest.approx(1.30, abs=5e-3)
-    biased = [checks(reference + errors + b, reference, 1, 100).bias.significant for b in (0.46, 0.47, -0.47)]
-    noisy = [checks(reference + errors * sep, reference, 1, 100).sep.significant for sep in (1.29, 1.31)]
+    biased = [
+        significance_tests(reference + errors + b, reference, 1, 100).bias.significant
+        for b in (0.46, 0.47, -0.47)
+    ]
+    noisy = [
+        significance_tests(reference + errors * sep, reference, 1, 100).sep.significant
+        for sep in (1.29, 1.31)
+    ]
     assert (biased, noisy) == ([False, True, True], [False, True])
 
 
@@ -116,7 +122,10 @@ def test_figures_and_tests_agree_with_scipy():
     reference = np.linspace(2, 6, 30)
     predicted = 0.9 * reference + 0.5 + 0.2 * standardised(30)
     errors, fit = predicted - reference, stats.linregress(predicted, reference)
-    found, tests = figures(readings(predicted, reference)), checks(predicted, reference, 0.2, 50)
+    found, tests = (
+        figures_of_merit(readings(predicted, reference)),
+        significance_tests(predicted, reference, 0.2, 50),
+    )
     assert (found.slope, found.intercept) == pytest.approx((fit.slope, fit.intercept))
     assert found.rmsep**2 == pytest.approx(found.bias**2 + found.sep**2 * 29 / 30)
     assert found.r2 == pytest.approx(1 - errors @ errors / np.sum((reference - 4) ** 2))
@@ -127,7 +136,7 @@ def test_figures_and_tests_agree_with_scipy():
 
 
 def test_a_sample_counts_once_however_often_it_was_scanned():
-    found = figures(readings([3, 5, 3, 5, 8], [3, 3, 3, 3, 8], [7, 7, 7, 7, 2]))
+    found = figures_of_merit(readings([3, 5, 3, 5, 8], [3, 3, 3, 3, 8], [7, 7, 7, 7, 2]))
     assert (found.samples, found.readings, found.bias, found.coverage) == (2, 5, 0.5, 0.75)
     assert (found.rmsep, found.single_rmsep) == pytest.approx((0.5**0.5, 1))
     assert found.repeatability == pytest.approx((4 / 3) ** 0.5)
@@ -162,7 +171,7 @@ def test_about_one_point_in_a_hundred_breaks_a_rule_by_chance():
 def test_the_chart_is_in_time_order_with_a_point_for_each_day_of_a_check_sample():
     given = replace(readings([9, 1, 2, 0, 5], [0] * 5), samples=np.array([0, 0, 0, 1, 2]))
     times = np.array([90_000, 10, 20, 500, np.nan])
-    found = chart(given, ["check"] * 3 + ["a", "b"], times, 1).points
+    found = control_chart(given, ["check"] * 3 + ["a", "b"], times, 1).points
     assert [(p.sample, p.error, p.rules) for p in found] == [
         ("check", 1.5, ()),
         ("a", 0, ()),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from milkwatch.cli.arguments import add_calibration_options, add_report, report_output
 from milkwatch.cli.inputs import add_reference, add_spectra, spectra_of
 from milkwatch.cli.summary import aligned
+from milkwatch.report.wording import DIFFERENCE_HEADER
 from milkwatch_edge.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,13 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_spectra(parser)
     add_reference(parser)
     add_calibration_options(parser)
-    parser.add_argument(
-        "--recipe",
-        action="append",
-        required=True,
-        metavar="FILE",
-        help="a recipe, or `default`; repeat it. The others are tested against the first.",
-    )
+    meaning = "a recipe, or `default`; repeat it. The others are tested against the first."
+    parser.add_argument("--recipe", action="append", required=True, metavar="FILE", help=meaning)
     parser.add_argument("--folds", type=int, default=10, metavar="N", help="how many folds (default 10)")
     add_report(parser)
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
@@ -44,39 +40,23 @@ def run(args: argparse.Namespace) -> int:
     if len(set(args.recipe)) < 2 or args.folds < 3:
         raise InputError("a comparison needs at least two different --recipe and three --folds")
     stems = [Path(path).stem for path in args.recipe]
-    recipes = {
-        stem if stems.count(stem) == 1 else path: with_options(
-            Recipe() if path == "default" else read_recipe(path), {"seed": args.seed}
-        )
-        for stem, path in zip(stems, args.recipe, strict=True)
-    }
-    reading = [recipe for recipe in recipes.values() if recipe.input]
-    if any(recipe.input != reading[0].input for recipe in reading):
+    recipes = {}
+    for stem, path in zip(stems, args.recipe, strict=True):
+        recipe = Recipe() if path == "default" else read_recipe(path)
+        recipes[stem if stems.count(stem) == 1 else path] = with_options(recipe, {"seed": args.seed})
+    with_input = [recipe for recipe in recipes.values() if recipe.input]
+    if any(recipe.input != with_input[0].input for recipe in with_input):
         raise InputError("the recipes' [input] tables differ, and all must read the same data; keep one")
-    data, held_out_by = dataset(spectra_of(args, next(iter(reading), None)), args.target, args.group)
+    data, held_out_by = dataset(spectra_of(args, next(iter(with_input), None)), args.target, args.group)
     with on_cluster(args.dask), progress_bar() as progress:
-        scores = compare(data, recipes, args.folds, args.seed or 0, progress)
+        scores = compare(data, recipes, args.folds, seed=args.seed or 0, progress=progress)
     if args.json:
-        print(
-            json.dumps({"held_out_by": held_out_by, "scores": [asdict(score) for score in scores]}, indent=2)
-        )
+        print(json.dumps({"held_out_by": held_out_by, "scores": list(map(asdict, scores))}, indent=2))
     else:
-        header = (
-            "Target",
-            "Recipe",
-            "RMSE",
-            "Median",
-            "Difference (95%)",
-            "Test",
-            "Corrected p",
-            "Cohen's d",
-            "Verdict",
-        )
+        header = ("Target", "Recipe", "RMSE", "Median", *DIFFERENCE_HEADER)
         print(*aligned([header, *map(_row, scores)]), sep="\n")
-    print(
-        f"{len(scores[0].fold_rmse)} folds by {held_out_by}. Folds share training rows, so p is a guide.",
-        file=sys.stderr,
-    )
+    folds = len(scores[0].fold_rmse)
+    print(f"{folds} folds by {held_out_by}. Folds share training rows, so p is a guide.", file=sys.stderr)
     if report:
         from milkwatch.report.comparison import comparison_report
 

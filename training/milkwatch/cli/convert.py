@@ -1,13 +1,12 @@
-"""`milkwatch convert`: any readable input as the plain table, and an account of what was understood."""
+"""`milkwatch convert`: write any readable input as the plain table, and describe what was read."""
 
 import argparse
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from milkwatch.cli.arguments import output
+from milkwatch.cli.arguments import add_out, output
 from milkwatch.cli.inputs import add_input_recipe, add_reference, add_spectra, input_recipe, spectra_of
 from milkwatch.columns import key, number, places, samples, text
 from milkwatch.data.spectra import Spectra
@@ -21,34 +20,36 @@ from milkwatch_edge.formats.terminal import printable
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_spectra(parser)
     add_reference(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="TABLE.csv", help="the table to write")
+    add_out(parser, "TABLE.csv", "table")
     add_input_recipe(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    out = output(args.out, PLAIN_TABLE, [".csv"], [*args.spectra, args.reference, args.recipe])
+    out = output(args.out, PLAIN_TABLE, [".csv"], inputs=[*args.spectra, args.reference, args.recipe])
     spectra = spectra_of(args, input_recipe(args))
     for name in spectra.columns:
         text(spectra, name)  # refuses a column that could be misread
     with out.open_text() as file:
         write_table(spectra, file)
-    for line in (*_account(spectra), f"Wrote {out.path}."):
+    for line in (*_description(spectra), f"Wrote {out.path}."):
         print(printable(line))
     return 0
 
 
-def _account(spectra: Spectra) -> Iterator[str]:
+def _description(spectra: Spectra) -> Iterator[str]:
     for kind, count in Counter(spectra.formats).items():
-        yield f"Read {count} file{'s' * (count > 1)}: {kind}."
+        yield f"Read {count} {'file' if count == 1 else 'files'}: {kind}."
     yield f"Spectra: {len(spectra)}, of {len(set(samples(spectra)))} samples; {spectra.signal or 'signal not stated'}."
     yield f"Channels: {described(spectra.axis)} {spectra.unit or '(unit not stated)'}."
     yield f"Other columns: {listed([*spectra.columns], 30) or 'none'}."
-    if spoilt := [
-        spectra.places[row] for row in np.flatnonzero(np.isnan(spectra.values).any(axis=1)).tolist()
-    ]:
-        yield f"Spectra with an unreadable channel ({len(spoilt)}): {listed(spoilt)}."
+    rows = np.flatnonzero(np.isnan(spectra.values).any(axis=1)).tolist()
+    if unreadable := [str(spectra.places[row]) for row in rows]:
+        yield f"Spectra with an unreadable channel ({len(unreadable)}): {listed(unreadable)}."
     for name, cells in spectra.columns.items():
         pairs = zip(cells, places(spectra, name), strict=True)
-        slips = [f"{cell[:40]!r} at {place}" for cell, place in pairs if cell and np.isnan(number(cell))]
-        if slips and 2 * len(slips) <= sum(map(bool, cells)) and key(name) != "sample":
-            yield f"Not numbers in column {name!r} ({len(slips)}): {listed(slips)}."
+        not_numbers = [
+            f"{cell[:40]!r} at {place}" for cell, place in pairs if cell and np.isnan(number(cell))
+        ]
+        mostly_numbers = 2 * len(not_numbers) <= sum(map(bool, cells))
+        if not_numbers and mostly_numbers and key(name) != "sample":
+            yield f"Not numbers in column {name!r} ({len(not_numbers)}): {listed(not_numbers)}."

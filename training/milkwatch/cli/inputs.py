@@ -1,7 +1,6 @@
-"""The options that name a command's spectra and lab results, and reading those as they say."""
+"""The options that name a command's spectra and lab results, and the functions that read those files."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from milkwatch.cli.summary import print_notes
 from milkwatch.columns import has
 from milkwatch.data.spectra import Spectra
 from milkwatch.io import Input, read_spectra
 from milkwatch.validation.assessing import check_kind
 from milkwatch_edge.errors import InputError, problems
-from milkwatch_edge.formats.terminal import printable
 from milkwatch_edge.model.runner import Model
 
 if TYPE_CHECKING:
@@ -22,18 +21,13 @@ if TYPE_CHECKING:
 
 
 def add_spectra(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "spectra",
-        type=Path,
-        nargs="+",
-        metavar="SPECTRA",
-        help="tables, instrument files, folders or patterns",
-    )
+    meaning = "tables, instrument files, folders or patterns"
+    parser.add_argument("spectra", type=Path, nargs="+", metavar="SPECTRA", help=meaning)
     add_reading(parser)
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
-    """Each is a key of a recipe's [input] too."""
+    """Add the options that say how to read files. Each is also a key of a recipe's [input]."""
     add = parser.add_argument_group("reading, where a file leaves doubt").add_argument
     add("--spectra-in", choices=["rows", "columns"], help="where both could be meant")
     add("--decimal", choices=["point", "comma"], help="the decimal mark in a number such as 1.234")
@@ -53,7 +47,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 
 def add_input_recipe(parser: argparse.ArgumentParser) -> None:
-    """For a command that only reads, and calibrates nothing."""
+    """Add `--recipe` to a command that uses only the recipe's [input]."""
     parser.add_argument("--recipe", type=Path, metavar="FILE", help="read as this recipe's [input] says")
 
 
@@ -67,12 +61,8 @@ def input_recipe(args: argparse.Namespace) -> Recipe | None:
 
 def add_reference(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("lab results").add_argument
-    add(
-        "--reference",
-        type=Path,
-        metavar="FILE",
-        help="a table of lab results, joined by sample or else by time",
-    )
+    meaning = "a table of lab results, joined by sample or else by time"
+    add("--reference", type=Path, metavar="FILE", help=meaning)
     add("--reference-sheet", metavar="NAME", help="the workbook's sheet of results")
     add("--window", type=float, metavar="MINUTES", help="join by time, at most this far apart")
 
@@ -85,22 +75,22 @@ def _renaming(text: str) -> tuple[str, str]:
 
 
 def spectra_of(args: argparse.Namespace, recipe: Recipe | None = None) -> Spectra:
-    """The spectra, read as the options and then the recipe say."""
+    """Read the command's spectra. The options override the recipe's [input]."""
     spectra = read_paths(args, args.spectra, recipe.input if recipe else None)
     if recipe is None:
         return spectra
-    check_kind(spectra, recipe.units.axis, recipe.units.signal, "the recipe")
-    return replace(
-        spectra, unit=spectra.unit or recipe.units.axis, signal=spectra.signal or recipe.units.signal
-    )
+    units = recipe.units
+    check_kind(spectra, units.axis, units.signal, owner="the recipe")
+    return replace(spectra, unit=spectra.unit or units.axis, signal=spectra.signal or units.signal)
 
 
 def spectra_for(args: argparse.Namespace, model: Model) -> Spectra:
-    """Spectra for a model to assess, read as the options and then its own recipe say."""
-    return read_paths(args, args.spectra, input_of(model), model)
+    """Read the spectra for a model to assess. The options override the [input] of the model's recipe."""
+    return read_paths(args, args.spectra, input_of(model), model=model)
 
 
 def input_of(model: Model) -> Input:
+    """The [input] of the recipe that the model was trained with."""
     try:
         return Input.model_validate(model.card.recipe.get("input", {}))
     except ValidationError:
@@ -110,7 +100,7 @@ def input_of(model: Model) -> Input:
 def read_paths(
     args: argparse.Namespace, paths: Sequence[Path], base: Input | None = None, model: Model | None = None
 ) -> Spectra:
-    """The options override `base`. What the reader has to tell goes to standard error."""
+    """Read spectra with the options, which override `base`. The reader's notes go to standard error."""
     base = base or Input()
     given = {name: value for name in Input.model_fields if (value := getattr(args, name, None)) is not None}
     given["columns"] = base.columns | dict(args.columns or ())
@@ -118,12 +108,10 @@ def read_paths(
         settings = Input.model_validate(base.model_dump() | given)
     except ValidationError as error:
         raise InputError(f"--{problems(error)[0]}") from None
-    spectra = read_spectra(
-        paths, settings, reference=getattr(args, "reference", None), onto=model.axis if model else None
-    )
+    reference = getattr(args, "reference", None)
+    spectra = read_spectra(paths, settings, reference=reference, onto=model.axis if model else None)
     for name, header in args.columns or ():
         if not has(spectra, name):
             raise InputError(f"--column {name}={header}: no file has a column {header!r}")
-    for note in spectra.notes:
-        print(printable(note), file=sys.stderr)
+    print_notes(*spectra.notes)
     return spectra

@@ -1,4 +1,4 @@
-"""`milkwatch inspect`: a model file's card, once the file has passed its self-test."""
+"""`milkwatch inspect`: run a model file's self-test, and print its card."""
 
 import argparse
 import sys
@@ -10,11 +10,9 @@ from milkwatch_edge.model.runner import Model
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print the whole card as JSON")
-    form.add_argument(
-        "--recipe", action="store_true", help="print the recipe that the search ended on, as TOML"
-    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print the whole card as JSON")
+    add("--recipe", action="store_true", help="print the recipe that the search ended on, as TOML")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,6 +6,7 @@ from collections import Counter
 
 from milkwatch.cli.arguments import add_model, add_report, report_output
 from milkwatch.cli.inputs import add_spectra, spectra_for
+from milkwatch.cli.summary import print_notes
 from milkwatch.columns import samples
 from milkwatch.validation.assessing import assess
 from milkwatch_edge.formats.cells import Cell, write_rows
@@ -27,13 +28,12 @@ def run(args: argparse.Namespace) -> int:
     spectra = spectra_for(args, model)
     verdicts = assess(model, spectra)
     rows = (_row(model.card, *pair) for pair in zip(samples(spectra), verdicts, strict=True))
-    write_rows([_header(model.card), *rows], sys.stdout)
+    header: list[Cell] = ["sample", *_number_columns(model.card), "quality", "reasons", "bands", "detail"]
+    write_rows([header, *rows], sys.stdout)
     sys.stdout.flush()
     counts = Counter(verdict.quality for verdict in verdicts)
     note = "; the model was trained on simulated data" if model.card.training.simulated else ""
-    print(
-        f"{counts['good']} good, {counts['uncertain']} uncertain, {counts['bad']} bad{note}", file=sys.stderr
-    )
+    print_notes(f"{counts['good']} good, {counts['uncertain']} uncertain, {counts['bad']} bad{note}")
     if report:
         from milkwatch.report.prediction import prediction_report
 
@@ -41,15 +41,18 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _header(card: Card) -> list[Cell]:
-    values = [target.name + suffix for target in card.targets for suffix in ("", "_low", "_high")]
-    values += [card.classes.name, f"{card.classes.name}_probability"] if card.classes else []
-    return ["sample", *values, "t2", "t2_limit", "q", "q_limit", "quality", "reasons", "bands", "detail"]
+def _number_columns(card: Card) -> list[str]:
+    """The columns that are empty in a bad row."""
+    names = [target.name + suffix for target in card.targets for suffix in ("", "_low", "_high")]
+    if card.classes:
+        names += [card.classes.name, f"{card.classes.name}_probability"]
+    return [*names, "t2", "t2_limit", "q", "q_limit"]
 
 
 def _row(card: Card, sample: str, verdict: Verdict) -> list[Cell]:
-    numbers: list[Cell] = [None] * (3 * len(card.targets) + 2 * bool(card.classes) + 4)
-    if verdict.quality != "bad":
+    if verdict.quality == "bad":
+        numbers: list[Cell] = [None for _ in _number_columns(card)]
+    else:
         numbers = [n for t in card.targets for n in (verdict.values[t.name], *verdict.intervals[t.name])]
         if found := verdict.classification:
             numbers += [found.label or UNKNOWN, found.probability]

@@ -1,50 +1,68 @@
-"""What `validate` found, as text for people."""
+"""The results of `validate` as text for the terminal."""
 
 from collections.abc import Iterator
 from typing import TextIO
 
-from milkwatch.cli.summary import aligned
-from milkwatch.validation.results import Chart, ClassResult, Figures, Profile, TargetResult, Verification
-from milkwatch_edge.correction.control_chart import MEANINGS
-from milkwatch_edge.formats.terminal import printable
+from milkwatch.cli.summary import aligned, print_paragraphs
+from milkwatch.report.wording import with_unit
+from milkwatch.validation.results import (
+    AccuracyProfile,
+    ClassResult,
+    ControlChart,
+    TargetResult,
+    Validation,
+)
 from milkwatch_edge.formats.times import format_time
 
-SIGNALS_LISTED = 5
+SIGNALS_LISTED = 5  # of the control chart's points that break a rule
+# The columns of the table of figures: each one's field of `Figures`, and its format.
+COLUMNS = {
+    "RMSEP": ("rmsep", ".4g"),
+    "Bias": ("bias", ".4g"),
+    "SEP": ("sep", ".4g"),
+    "Slope": ("slope", ".4g"),
+    "R²": ("r2", ".3f"),
+    "RPD": ("rpd", ".3g"),
+    "Coverage": ("coverage", ".1%"),
+}
+REPLICATE_COLUMNS = {"Single RMSEP": ("single_rmsep", ".4g"), "Repeatability": ("repeatability", ".4g")}
 
 
-def print_scorecard(verification: Verification, file: TextIO) -> None:
-    sections = [_overview(verification)]
-    for target in verification.targets:
+def print_scorecard(validation: Validation, file: TextIO) -> None:
+    sections = [_overview(validation)]
+    for target in validation.targets:
         sections += _target(target)
-    if verification.classes:
-        sections += _classes(verification.classes)
-    print("\n\n".join("\n".join(map(printable, lines)) for lines in sections), file=file)
+    if validation.classes:
+        sections += _classes(validation.classes)
+    print_paragraphs(sections, file)
 
 
 def _shown(value: float | None, form: str = ".4g") -> str:
     return "-" if value is None else format(value, form)
 
 
-def _overview(found: Verification) -> list[str]:
-    reasons = ", ".join(f"{reason} {count}" for reason, count in found.reasons.items())
-    flagged = f"{found.flagged:.1%}: {found.uncertain} uncertain, {found.bad} bad"
+def _overview(validation: Validation) -> list[str]:
+    reasons = ", ".join(f"{reason} {count}" for reason, count in validation.reasons.items())
+    flagged = f"{validation.flagged:.1%}: {validation.uncertain} uncertain, {validation.bad} bad"
     rows = [
-        ("Model", found.model),
-        ("Data", f"{found.readings} spectra of {found.samples} samples"),
+        ("Model", validation.model),
+        ("Data", f"{validation.readings} spectra of {validation.samples} samples"),
         ("Flagged", f"{flagged} ({reasons})" if reasons else flagged),
     ]
-    return aligned([*rows, *(("Note", note) for note in found.notes)])
+    return aligned([*rows, *(("Note", note) for note in validation.notes)])
 
 
 def _target(target: TargetResult) -> Iterator[list[str]]:
-    yield [f"{target.name}{f' ({target.unit})' if target.unit else ''}: {target.verdict}"]
+    yield [f"{with_unit(target.name, target.unit)}: {target.verdict}"]
     parts = {"All with values": target.figures, "Marked good": target.good}
     if target.points.in_training.any():
         parts["Not in training"] = target.unseen
-    header = ["Readings", "Samples", "RMSEP", "Bias", "SEP", "Slope", "R²", "RPD", "Coverage"]
-    if target.figures.repeatability is not None:
-        header += ["Single RMSEP", "Repeatability"]
-    yield aligned([header, *([name, *_figures(part)][: len(header)] for name, part in parts.items())])
+    columns = COLUMNS if target.figures.repeatability is None else COLUMNS | REPLICATE_COLUMNS
+    table: list[list[object]] = [["Readings", "Samples", *columns]]
+    for name, part in parts.items():
+        cells = [_shown(getattr(part, field) if part else None, form) for field, form in columns.values()]
+        table.append([name, part.samples if part else 0, *cells])
+    yield aligned(table)
     rows = [
         (name, f"{t.value:.4g}", allowed, f"{t.p:.2g}", "yes" if t.significant else "no")
         for name, t, allowed in target.tests.rows()
@@ -57,44 +75,22 @@ def _target(target: TargetResult) -> Iterator[list[str]]:
         yield _profile(target.profile)
 
 
-def _figures(f: Figures | None) -> list[str]:
-    if f is None:
-        return ["0", *"-" * 9]
-    return [
-        str(f.samples),
-        *map(_shown, (f.rmsep, f.bias, f.sep, f.slope)),
-        _shown(f.r2, ".3f"),
-        _shown(f.rpd, ".3g"),
-        f"{f.coverage:.1%}",
-        *map(_shown, (f.single_rmsep, f.repeatability)),
-    ]
-
-
-def _chart(chart: Chart) -> list[str]:
+def _chart(chart: ControlChart) -> list[str]:
     signals = [point for point in chart.points if point.rules]
-    rows = [
-        (format_time(round(p.time)), p.sample, f"{p.error:+.3g}", "; ".join(MEANINGS[r] for r in p.rules))
-        for p in signals[-SIGNALS_LISTED:]
-    ]
+    latest = signals[-SIGNALS_LISTED:]
+    rows = [(format_time(round(p.time)), p.sample, f"{p.error:+.3g}", p.rules_in_words()) for p in latest]
     heading = (
         f"Control chart, with warning at ±{chart.warning:.3g} and action at ±{chart.action:.3g}: "
         f"{len(signals)} of {len(chart.points)} points break a rule."
     )
-    return [heading + " The latest:" * (len(signals) > len(rows)), *aligned(rows)]
+    if len(signals) > len(latest):
+        heading += " The latest:"
+    return [heading, *aligned(rows)]
 
 
-def _profile(profile: Profile) -> list[str]:
-    criteria, fit = profile.criteria, profile.linearity
-    header = (
-        "Level",
-        "Reference",
-        "Mean",
-        "Recovery",
-        "Repeatability",
-        "Intermediate",
-        "Interval",
-        "Accepted",
-    )
+def _profile(profile: AccuracyProfile) -> list[str]:
+    criteria = profile.criteria
+    header = ("Reference", "Mean", "Recovery", "Repeatability", "Intermediate", "Interval", "Accepted")
     rows = [
         (
             level.name,
@@ -108,20 +104,19 @@ def _profile(profile: Profile) -> list[str]:
         )
         for level in profile.levels
     ]
+    fit = profile.linearity
+    linearity = f"slope {fit.slope:.4g}, intercept {fit.intercept:.3g}, R² {fit.r2:.4f}" if fit else "-"
     limits = [
         ("Limit of detection", f"{_shown(profile.lod)} ({profile.blanks} blanks)"),
         ("Limit of quantitation", _shown(profile.loq)),
         ("Range within tolerance", f"{_shown(profile.lloq)} to {_shown(profile.uloq)}"),
-        (
-            "Linearity",
-            f"slope {fit.slope:.4g}, intercept {fit.intercept:.3g}, R² {fit.r2:.4f}" if fit else "-",
-        ),
+        ("Linearity", linearity),
     ]
     heading = (
         f"Accuracy profile: {criteria.content * 100:g}% of results within ±{criteria.tolerance_percent:g}%, "
         f"with {criteria.confidence * 100:g}% confidence."
     )
-    return [heading, *aligned([header, *rows]), *aligned(limits)]
+    return [heading, *aligned([("Level", *header), *rows]), *aligned(limits)]
 
 
 def _classes(classes: ClassResult) -> Iterator[list[str]]:
@@ -130,5 +125,5 @@ def _classes(classes: ClassResult) -> Iterator[list[str]]:
         shares = classes.accuracy, classes.balanced_accuracy, classes.macro_f1, classes.unknown
         header = ("Accuracy", "Balanced accuracy", "Macro F1", "Unknown")
         yield aligned([header, [_shown(share, ".3f") for share in shares]])
-        rows = ([label, *map(str, row)] for label, row in zip(classes.labels, classes.confusion, strict=True))
+        rows = ([label, *row] for label, row in zip(classes.labels, classes.confusion, strict=True))
         yield aligned([("True \\ likeliest", *classes.labels), *rows])

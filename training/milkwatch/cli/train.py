@@ -4,66 +4,52 @@ import argparse
 import sys
 from pathlib import Path
 
-from milkwatch.cli.arguments import add_calibration_options, output, report_output
+from milkwatch.cli.arguments import add_calibration_options, add_out, output, report_output
 from milkwatch.cli.inputs import add_reference, add_spectra, spectra_of
-from milkwatch.cli.summary import print_summary
+from milkwatch.cli.summary import print_notes, print_summary
+from milkwatch.columns import key
 from milkwatch_edge.formats.files import MODEL
-from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.model.runner import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_spectra(parser)
     add_reference(parser)
     add_calibration_options(parser)
-    parser.add_argument("--classify", metavar="COLUMN", help="a column of classes to tell apart")
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="MODEL.onnx", help="the model file to write"
-    )
-    parser.add_argument(
-        "--recipe", type=Path, metavar="FILE", help="a TOML recipe, or a model file to fit again"
-    )
-    parser.add_argument(
-        "--monitor", choices=["pca", "pls"], help="the kind of T² and Q monitor (default pca)"
-    )
-    parser.add_argument(
-        "--confidence",
-        type=float,
-        metavar="P",
-        help="the share of good spectra under each limit (default 0.99)",
-    )
-    parser.add_argument("--no-screening", action="store_true", help="keep every readable row, however odd")
-    unpredictable = parser.add_mutually_exclusive_group()
-    for action, meaning in (("drop", "leave out"), ("keep", "for a trial, keep")):
-        unpredictable.add_argument(
-            f"--{action}-unpredictable",
+    add = parser.add_argument
+    add("--classify", metavar="COLUMN", help="a column of classes to tell apart")
+    add_out(parser)
+    add("--recipe", type=Path, metavar="FILE", help="a TOML recipe, or a model file to fit again")
+    add("--monitor", choices=["pca", "pls"], help="the kind of T² and Q monitor (default pca)")
+    meaning = "the share of good spectra under each limit (default 0.99)"
+    add("--confidence", type=float, metavar="P", help=meaning)
+    add("--no-screening", action="store_true", help="keep every readable row, however odd")
+    add = parser.add_mutually_exclusive_group().add_argument
+    for choice, verb in (("drop", "leave out"), ("keep", "for a trial, keep")):
+        meaning = f"{verb} targets that are predicted no better than by their mean"
+        add(
+            f"--{choice}-unpredictable",
             dest="unpredictable",
             action="store_const",
-            const=action,
-            help=f"{meaning} targets that are predicted no better than by their mean",
+            const=choice,
+            help=meaning,
         )
 
 
 def run(args: argparse.Namespace) -> int:
     from milkwatch.calibration.recipe import Recipe, read_recipe, with_options
     from milkwatch.cli.progress import progress_bar
-    from milkwatch.columns import key
     from milkwatch.numerics.parallel import on_cluster
     from milkwatch.report.training import training_report
     from milkwatch.screening import Screening
     from milkwatch.train import train
-    from milkwatch_edge.model.runner import Model
 
     inputs = [*args.spectra, args.reference, args.recipe]
-    out = output(args.out, MODEL, [".onnx"], inputs)
+    out = output(args.out, MODEL, [".onnx"], inputs=inputs)
     report = report_output(args.out.with_suffix(".html"), "Calibration report", inputs)
-    recipe = with_options(
-        read_recipe(args.recipe) if args.recipe else Recipe(),
-        {
-            "seed": args.seed,
-            "unpredictable": args.unpredictable,
-            "monitor": {"kind": args.monitor, "confidence": args.confidence},
-        },
-    )
+    monitor = {"kind": args.monitor, "confidence": args.confidence}
+    options = {"seed": args.seed, "unpredictable": args.unpredictable, "monitor": monitor}
+    recipe = with_options(read_recipe(args.recipe) if args.recipe else Recipe(), options)
     if args.no_screening:
         recipe = recipe.model_copy(update={"screening": Screening(spectra=False, references=False)})
     spectra = spectra_of(args, recipe)
@@ -83,11 +69,6 @@ def run(args: argparse.Namespace) -> int:
     print_summary(card, sys.stdout)
     for name in args.target:
         if key(name) not in {key(target.name) for target in card.targets}:
-            print(
-                f"Dropped {printable(name)}: the spectra predict it no better than its mean.", file=sys.stderr
-            )
-    print(
-        f"Wrote {args.out} ({len(content) / 1e6:.1f} MB), and its report {report.path}.",
-        file=sys.stderr,
-    )
+            print_notes(f"Dropped {name}: the spectra predict it no better than its mean.")
+    print(f"Wrote {args.out} ({len(content) / 1e6:.1f} MB), and its report {report.path}.", file=sys.stderr)
     return 0

@@ -4,25 +4,23 @@ import argparse
 import sys
 from pathlib import Path
 
-from milkwatch.cli.arguments import output
+from milkwatch.cli.arguments import add_out, output
 from milkwatch.cli.inputs import add_reading, input_of, read_paths
-from milkwatch.cli.summary import aligned
+from milkwatch.cli.summary import aligned, print_notes
 from milkwatch_edge.formats.files import MODEL
 from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.model.runner import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="the primary instrument's model file")
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="the primary instrument's model file")
     for option, meaning in (
         ("--primary", "samples measured on the instrument that the model is for"),
         ("--secondary", "the same samples on the new instrument, under the same `sample` names"),
     ):
-        parser.add_argument(
-            option, type=Path, nargs="+", action="extend", required=True, metavar="SPECTRA", help=meaning
-        )
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="MODEL.onnx", help="the model file to write"
-    )
+        add(option, type=Path, nargs="+", action="extend", required=True, metavar="SPECTRA", help=meaning)
+    add_out(parser)
     add_reading(parser)
 
 
@@ -30,14 +28,12 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.transfer import transfer
     from milkwatch.transfer.pairs import omissions
     from milkwatch.transfer.record import TransferRecord
-    from milkwatch_edge.model.runner import Model
 
-    out = output(args.out, MODEL, [".onnx"], [args.model, *args.primary, *args.secondary])
+    out = output(args.out, MODEL, [".onnx"], inputs=[args.model, *args.primary, *args.secondary])
     model = Model.load(args.model)
     old = model.card
-    primary, secondary = (
-        read_paths(args, paths, input_of(model)) for paths in (args.primary, args.secondary)
-    )
+    primary = read_paths(args, args.primary, input_of(model))
+    secondary = read_paths(args, args.secondary, input_of(model))
     content = transfer(args.model.read_bytes(), primary, secondary, name=args.out.stem)
     out.write(content)
 
@@ -47,22 +43,15 @@ def run(args: argparse.Namespace) -> int:
         was.name: (f"{was.validation.rmse:.4g}", f"{now.validation.rmse:.4g}")
         for was, now in zip(old.targets, new.targets, strict=True)
     }
-    rows = [
-        (
-            name,
-            "none" if d.before is None else f"{d.before:.4g}",
-            f"{d.after:.4g}",
-            *errors.get(name, ("", "")),
-        )
-        for name, d in record.disagreement.items()
-    ]
+    rows = []
+    for name, disagreement in record.disagreement.items():
+        before = "none" if disagreement.before is None else f"{disagreement.before:.4g}"
+        rows.append((name, before, f"{disagreement.after:.4g}", *errors.get(name, ("", ""))))
     header = ("Target", "Disagreement before", "After, held out", "Primary's RMSE", "Secondary's RMSE")
     print(f"Transferred {printable(record.parent)} on {len(record.samples)} paired samples.\n")
     print(*aligned([header, *rows]), sep="\n")
-    print(
-        f"\nLimits: T² {old.limits.t2:.4g} to {new.limits.t2:.4g}, Q {old.limits.q:.4g} to {new.limits.q:.4g}"
-    )
-    for line in omissions(record.left_out):
-        print(printable(line), file=sys.stderr)
+    was, now = old.limits, new.limits
+    print(f"\nLimits: T² {was.t2:.4g} to {now.t2:.4g}, Q {was.q:.4g} to {now.q:.4g}")
+    print_notes(*omissions(record.left_out))
     print(f"Wrote {args.out} ({len(content) / 1e6:.1f} MB).", file=sys.stderr)
     return 0

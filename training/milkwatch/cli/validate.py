@@ -8,9 +8,10 @@ from dataclasses import asdict
 from milkwatch.cli.arguments import add_model, add_report, report_output
 from milkwatch.cli.inputs import add_reference, add_spectra, spectra_for
 from milkwatch.cli.scorecard import print_scorecard
+from milkwatch.cli.summary import print_notes
 from milkwatch.columns import key, number
 from milkwatch.validation.assessing import assess
-from milkwatch.validation.results import Criteria, Verification
+from milkwatch.validation.results import Criteria, Validation
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.terminal import printable
 from milkwatch_edge.formats.times import format_time
@@ -22,37 +23,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_spectra(parser)
     add_reference(parser)
-    parser.add_argument(
-        "--limit",
-        type=_limit,
-        action="append",
-        default=[],
-        metavar="TARGET=RMSEP",
-        help="exit 1 if the target's RMSEP is over this, as in fat=0.1; repeat for more",
-    )
-    parser.add_argument("--json", action="store_true", help="print every figure as JSON")
+    add = parser.add_argument
+    meaning = "exit 1 if the target's RMSEP is over this, as in fat=0.1; repeat for more"
+    add("--limit", type=_limit, action="append", default=[], metavar="TARGET=RMSEP", help=meaning)
+    add("--json", action="store_true", help="print every figure as JSON")
     add_report(parser)
     add = parser.add_argument_group("accuracy profile").add_argument
     add("--level", metavar="COLUMN", help="names each row's concentration level")
     add("--series", metavar="COLUMN", help="names each row's day or run")
-    add(
-        "--tolerance",
-        dest="tolerance_percent",
-        type=_percent,
-        metavar="PERCENT",
-        help=f"the acceptable relative error (default {Criteria.tolerance_percent:g})",
-    )
-    add(
-        "--content",
-        type=_share,
-        metavar="P",
-        help=f"the share of results that must be within it (default {Criteria.content:g})",
-    )
+    meaning = f"the acceptable relative error (default {Criteria.tolerance_percent:g})"
+    add("--tolerance", dest="tolerance_percent", type=_percent, metavar="PERCENT", help=meaning)
+    meaning = f"the share of results that must be within it (default {Criteria.content:g})"
+    add("--content", type=_share, metavar="P", help=meaning)
     add("--confidence", type=_share, metavar="P", help=f"in that share (default {Criteria.confidence:g})")
 
 
 def run(args: argparse.Namespace) -> int:
-    from milkwatch.validation.validate import design_of, verify
+    from milkwatch.validation.validate import design_of, validate
 
     criteria = {name: given for name in asdict(Criteria()) if (given := getattr(args, name)) is not None}
     if (args.level or args.series or criteria) and not (args.level and args.series):
@@ -64,33 +51,36 @@ def run(args: argparse.Namespace) -> int:
     spectra = spectra_for(args, model)
     design = design_of(spectra, args.level, args.series, Criteria(**criteria)) if args.level else None
     verdicts = assess(model, spectra)
-    verification = verify(model, spectra, verdicts, limits, design)
+    validation = validate(model, spectra, verdicts, limits=limits, design=design)
     if report:
         from milkwatch.report.validation import validation_report
 
-        report.write(validation_report(model, spectra, verdicts, verification))
+        report.write(validation_report(model, spectra, verdicts, validation))
         print(f"Wrote {report.path}.", file=sys.stderr)
     if args.json:
-        print(_as_json(verification))
-        for note in verification.notes:
-            print(printable(note), file=sys.stderr)
+        print(_as_json(validation))
+        print_notes(*validation.notes)
     else:
-        print_scorecard(verification, sys.stdout)
-    return int(any(t.acceptance and not t.acceptance.met for t in verification.targets))
+        print_scorecard(validation, sys.stdout)
+    missed = any(target.acceptance and not target.acceptance.met for target in validation.targets)
+    return 1 if missed else 0
 
 
-def _as_json(verification: Verification) -> str:
-    document = asdict(verification)
+def _as_json(validation: Validation) -> str:
+    document = asdict(validation)
     for target in document["targets"]:
         del target["points"]  # `predict` gives the values
-        for point in target["chart"]["points"] if target["chart"] else ():
-            point["time"] = format_time(point["time"])
+        if target["chart"]:
+            for point in target["chart"]["points"]:
+                point["time"] = format_time(point["time"])
     document["targets"] = {target["name"]: target for target in document["targets"]}
     return json.dumps(document, indent=2, allow_nan=False)
 
 
 def _limits(card: Card, given: list[tuple[str, float]]) -> dict[str, float]:
-    names, limits = {key(target.name): target.name for target in card.targets}, {}
+    """The limits of `--limit`, by the card's own name for each target."""
+    names = {key(target.name): target.name for target in card.targets}
+    limits = {}
     for name, limit in given:
         if key(name) not in names:
             listed = printable(", ".join(names.values())) or "none"

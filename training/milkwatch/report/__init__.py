@@ -1,4 +1,1 @@
-"""Reports: each is one HTML file that works offline, prints cleanly, and leads with a verdict per target.
-
-A command imports only its own, since those of `train` and `compare` take seconds to load.
-"""
+"""The commands' reports: each is one HTML file that works offline, prints cleanly, and starts with its findings."""

@@ -1,29 +1,31 @@
-"""A classifier's part of a report."""
+"""The findings, tables and charts of a classifier."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from milkwatch.report.page import Cell, Figure, Finding, Table, Tone, figure
+from milkwatch.report.page import Cell, Chart, Finding, Table, Tone, chart
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.formats.plot import GREY, Dots, Line, Rule, Scale, Spans
 from milkwatch_edge.model.card import Classes
 
 BINS = 8
-RANKED = 10
-OFTEN_UNKNOWN = 0.1
-MATRIX = 12  # more classes than this do not fit across a page
+MOST_RANKED = 10
+OFTEN_UNKNOWN = 0.1  # the share of held-out spectra
+MOST_IN_MATRIX = 12  # more classes than this do not fit across a page
+# The least balanced accuracy for each headline.
+GRADES: list[tuple[float, Tone, str]] = [
+    (0.95, "good", "Tells the classes apart"),
+    (0.8, "caution", "Confuses some classes"),
+    (0.0, "poor", "Often confuses the classes"),
+]
 
 
 def finding(classes: Classes) -> Finding:
-    grades: list[tuple[float, Tone, str]] = [
-        (0.95, "good", "Tells the classes apart"),
-        (0.8, "caution", "Confuses some classes"),
-        (0.0, "poor", "Often confuses the classes"),
-    ]
-    _, tone, verdict = next(grade for grade in grades if classes.balanced_accuracy >= grade[0])
+    _, tone, headline = next(grade for grade in GRADES if classes.balanced_accuracy >= grade[0])
     if tone == "good" and classes.unknown > OFTEN_UNKNOWN:
-        tone, verdict = "caution", f"{verdict}, but often says unknown"
+        tone = "caution"
+        headline += ", but often says unknown"
     detail = (
         f"On held-out spectra of {len(classes.labels)} classes, accuracy is {classes.accuracy:.1%}, balanced "
         f"accuracy {classes.balanced_accuracy:.1%} and macro F1 {classes.macro_f1:.3f}. "
@@ -31,12 +33,12 @@ def finding(classes: Classes) -> Finding:
     )
     if not classes.calibrated:
         detail += " The probabilities are uncalibrated: a class has too few samples."
-    return Finding(classes.name, tone, verdict, detail)
+    return Finding(classes.name, tone, headline, detail)
 
 
-def confusion(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Table:
-    """`counts` has a row for each true class, and a column for each label."""
-    if len(labels) <= MATRIX:
+def confusion_table(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Table:
+    """The confusion matrix, or a list of pairs if it is too wide. `counts` is [true class, predicted class]."""
+    if len(labels) <= MOST_IN_MATRIX:
         rows: list[list[Cell]] = [[label, *row] for label, row in zip(labels, counts, strict=False)]
         return Table("Confusion matrix", ("True ↓  Predicted →", *labels), rows)
     pairs = [(labels[i], labels[j], counts[i][j]) for i, j in np.argwhere(counts).tolist()]
@@ -44,35 +46,31 @@ def confusion(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Table:
     return Table("Confusions, commonest first", ("True", "Predicted", "Spectra"), pairs)
 
 
-def reliability(classes: Classes, truth: Indices, probabilities: Floats) -> Figure:
-    """How often the likeliest class is right, in bins of its probability that hold equally many rows."""
+def uncalibrated_mark(classes: Classes) -> str:
+    return "" if classes.calibrated else " (uncalibrated)"
+
+
+def reliability_chart(classes: Classes, truth: Indices, probabilities: Floats) -> Chart:
+    """How often the likeliest class is right, against its probability. `probabilities` is [rows, classes]."""
     known = (truth >= 0) & np.isfinite(probabilities).all(axis=1)
-    stated, right = probabilities[known].max(axis=1), (probabilities.argmax(axis=1) == truth)[known]
+    stated = probabilities[known].max(axis=1)
+    right = (probabilities.argmax(axis=1) == truth)[known]
     bins = np.array_split(np.argsort(stated), np.clip(len(stated) // 10, 1, BINS))
     x, y = ([values[rows].mean() for rows in bins] for values in (stated, right))
-    return figure(
-        "Reliability of the probabilities" + ("" if classes.calibrated else " (uncalibrated)"),
-        Scale("Probability of the likeliest class"),
-        Scale("Share that was right"),
-        [
-            Line([0, 1], [0, 1], "Ideal", GREY, 1),
-            Rule(x=classes.threshold, label="Threshold"),
-            Line(x, y),
-            Dots(x, y, "Held out"),
-        ],
+    ideal = Line([0, 1], [0, 1], "Ideal", ink=GREY, width=1)
+    layers = (ideal, Rule(x=classes.threshold, label="Threshold"), Line(x, y), Dots(x, y, "Held out"))
+    title = f"Reliability of the probabilities{uncalibrated_mark(classes)}"
+    return chart(
+        title, layers, x=Scale("Probability of the likeliest class"), y=Scale("Share that was right")
     )
 
 
-def ranking(classes: Classes, probabilities: Mapping[str, float]) -> Figure:
-    ranked = sorted(probabilities.items(), key=lambda pair: -pair[1])[:RANKED]
-    return figure(
-        "Classes, likeliest first",
-        Scale("Probability" + ("" if classes.calibrated else " (uncalibrated)"), include=(0, 1), margin=0),
-        Scale(names=[f"{p:.1%}  {label}" for label, p in ranked], reverse=True),
-        [
-            Spans(np.arange(len(ranked)), 0, [p for _, p in ranked]),
-            Rule(x=classes.threshold, label=f"Threshold, {classes.threshold:.0%}"),
-        ],
-        wide=True,
-        height=62 + 20 * len(ranked),
-    )
+def ranking_chart(classes: Classes, probabilities: Mapping[str, float]) -> Chart:
+    """One spectrum's likeliest classes, as bars against the threshold."""
+    ranked = sorted(probabilities.items(), key=lambda pair: -pair[1])[:MOST_RANKED]
+    bars = Spans(np.arange(len(ranked)), low=0, high=[p for _, p in ranked])
+    threshold = Rule(x=classes.threshold, label=f"Threshold, {classes.threshold:.0%}")
+    x = Scale(f"Probability{uncalibrated_mark(classes)}", include=(0, 1), margin=0)
+    y = Scale(names=[f"{p:.1%}  {label}" for label, p in ranked], reverse=True)
+    height = 62 + 20 * len(ranked)
+    return chart("Classes, likeliest first", [bars, threshold], x=x, y=y, wide=True, height=height)

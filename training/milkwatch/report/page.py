@@ -1,4 +1,4 @@
-"""What a report is made of, and its HTML. The template escapes all text; only a figure's SVG goes in as it is."""
+"""The parts of a report, and its HTML. The template escapes all text, except for a chart's SVG."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,11 @@ from typing import Literal
 
 import jinja2
 
-from milkwatch_edge.formats.plot import Layer, Scale, chart
+from milkwatch_edge.formats import plot
 
-HALF, WIDE = 370, 760  # a figure's pixels
+HALF, WIDE = 370, 760  # a chart's width in pixels
 MOST_ROWS = 200
-MOST_LETTERS = 300
+MOST_CHARACTERS = 300
 
 Cell = str | int | float | None
 Tone = Literal["good", "caution", "poor", "neutral"]
@@ -19,16 +19,16 @@ Tone = Literal["good", "caution", "poor", "neutral"]
 
 @dataclass(frozen=True)
 class Finding:
-    """The verdict on one subject, such as a target, in a few words and then in a sentence."""
+    """The conclusion on one subject, such as a target: a few words, and then the detail."""
 
     subject: str
     tone: Tone
-    verdict: str
+    headline: str
     detail: str
 
 
 @dataclass(frozen=True)
-class Figure:
+class Chart:
     title: str
     svg: str
     wide: bool
@@ -37,7 +37,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Table:
-    """Only the first `MOST_ROWS` rows are shown, and `rest` says where the others are."""
+    """A table with a `note` below it. Only the first `MOST_ROWS` rows are shown; `rest` says where the others are."""
 
     title: str
     header: Sequence[str]
@@ -45,8 +45,9 @@ class Table:
     note: str = ""
     rest: str = ""
 
-    def is_numeric(self, column: int) -> bool:
-        return any(isinstance(row[column], int | float) for row in self.rows[:MOST_ROWS])
+    def numeric_columns(self) -> set[int]:
+        rows = self.rows[:MOST_ROWS]
+        return {column for row in rows for column, cell in enumerate(row) if isinstance(cell, int | float)}
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Listing:
     text: str
 
 
-Block = Figure | Table | Listing | str
+Block = Chart | Table | Listing | str
 
 
 @dataclass(frozen=True)
@@ -64,44 +65,40 @@ class Section:
     blocks: Sequence[Block]
 
 
-def figure(
+def chart(
     title: str,
-    x: Scale,
-    y: Scale,
-    layers: Sequence[Layer],
+    layers: Sequence[plot.Layer],
     *,
+    x: plot.Scale,
+    y: plot.Scale,
     note: str = "",
     wide: bool = False,
     height: int = 240,
-) -> Figure:
-    return Figure(title, chart(title, x, y, layers, WIDE if wide else HALF, height), wide, note)
+) -> Chart:
+    """A chart of half the page's width, or all of it if `wide`. `height` is in pixels."""
+    svg = plot.chart(title, x, y, layers, width=WIDE if wide else HALF, height=height)
+    return Chart(title, svg, wide=wide, note=note)
 
 
 def shown(cell: Cell) -> str:
     """A number to four significant digits, a dash for none, and text of a bounded length."""
     if isinstance(cell, str):
-        return cell if len(cell) <= MOST_LETTERS else cell[:MOST_LETTERS] + "…"
+        return cell if len(cell) <= MOST_CHARACTERS else cell[:MOST_CHARACTERS] + "…"
     if cell is None or not math.isfinite(cell):
         return "–"
     return f"{cell:,.0f}" if isinstance(cell, int) or 1e3 <= abs(cell) < 1e9 else f"{cell:#.4g}"
 
 
-def with_unit(name: str, unit: str | None) -> str:
-    return f"{name} ({unit})" if unit else name
-
-
-def amount(value: float, unit: str | None, digits: int = 3) -> str:
-    return f"{float(f'{value:.{digits}g}'):g}\N{NO-BREAK SPACE}{unit or ''}".rstrip()
-
-
 def page(
     kind: str,
     name: str,
+    *,
     facts: Mapping[str, str],
     findings: Sequence[Finding],
     sections: Sequence[Section],
     warnings: Sequence[str] = (),
 ) -> bytes:
+    """A whole report as HTML. `kind` is its title, such as "Validation report". Empty sections are left out."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("milkwatch.report"),
         autoescape=True,

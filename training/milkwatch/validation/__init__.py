@@ -1,1 +1,1 @@
-"""What `milkwatch validate` runs: a model's verdicts on a table, and their statistics against the lab."""
+"""What `milkwatch validate` runs: a model's verdicts on a table, and how they compare with the reference values."""

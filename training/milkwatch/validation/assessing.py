@@ -9,7 +9,7 @@ from milkwatch_edge.model.verdict import Verdict, bad
 
 
 def assess(model: Model, spectra: Spectra) -> list[Verdict]:
-    """One verdict for each row, once the spectra are on the model's axis."""
+    """Align the spectra to the model's axis, and return the model's verdict on each row."""
     check_kind(spectra, model.card.axis.unit, model.card.axis.signal, "the model")
     try:
         verdicts = model.assess(spectra.on_axis(model.axis).values)
@@ -22,7 +22,7 @@ def assess(model: Model, spectra: Spectra) -> list[Verdict]:
 
 
 def check_kind(spectra: Spectra, unit: AxisUnit | None, signal: Signal | None, owner: str) -> None:
-    """Refuses spectra whose files state another unit or signal than `owner` does."""
+    """Raise `InputError` if the files state another unit or signal than `owner`, such as "the model", does."""
     for have, want in ((spectra.unit, unit), (spectra.signal, signal)):
         if have and want and have != want:
             raise InputError(

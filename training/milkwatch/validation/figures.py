@@ -1,4 +1,4 @@
-"""A target's figures of merit, their significance tests, and its control chart."""
+"""The figures of merit of a target and of a classifier, the significance tests, and the control chart."""
 
 import math
 from collections.abc import Sequence
@@ -11,16 +11,23 @@ from scipy.special import fdtrc, fdtri, stdtr, stdtrit
 from milkwatch.columns import key
 from milkwatch.data.dataset import codes
 from milkwatch.numerics.confusion import class_figures
-from milkwatch.validation.results import Chart, ChartPoint, Checks, ClassResult, Figures, Significance
+from milkwatch.validation.results import (
+    ChartPoint,
+    ClassResult,
+    ControlChart,
+    Figures,
+    Significance,
+    SignificanceTests,
+)
 from milkwatch_edge.arrays import Floats, Indices, Mask
 from milkwatch_edge.correction.control_chart import ACTION, WARNING, signals
+from milkwatch_edge.formats.times import DAY
 from milkwatch_edge.model.card import Classes
 from milkwatch_edge.model.verdict import Verdict
 
 ALPHA = 0.05
 FEWEST_SAMPLES = 3
-DAY = 86400
-FOREIGN = -1
+FOREIGN = -1  # the number of a class that the model lacks
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +52,12 @@ class Readings:
         return self.predicted - self.reference
 
     def among(self, wanted: Mask) -> Self:
-        """Those in the wanted rows of the table."""
+        """The readings whose rows are true in `wanted`, which is [rows of the table]."""
         return type(self)(**{name: array[wanted[self.rows]] for name, array in vars(self).items()})
 
 
 @dataclass(frozen=True)
-class Line:
+class LineFit:
     slope: float
     intercept: float
     slope_error: float
@@ -71,26 +78,28 @@ def variance_within(values: Floats, groups: Indices) -> float | None:
 
 
 def varies(values: Floats) -> bool:
-    """By more than rounding."""
+    """Whether the values differ by more than rounding error."""
     return bool(np.ptp(values) > 1e-12 * np.abs(values).max())
 
 
-def line(x: Floats, y: Floats) -> Line | None:
-    """Least squares of y on x, if there are three points and both vary."""
+def fit_line(x: Floats, y: Floats) -> LineFit | None:
+    """The least-squares line of y on x, or None unless there are three points and both vary."""
     if len(x) < FEWEST_SAMPLES or not (varies(x) and varies(y)):
         return None
     dx, dy = x - x.mean(), y - y.mean()
     slope = float(dx @ dy / (dx @ dx))
     unexplained = float(np.sum((dy - slope * dx) ** 2))
     error = math.sqrt(unexplained / (len(x) - 2) / (dx @ dx))
-    return Line(slope, float(y.mean() - slope * x.mean()), error, float(1 - unexplained / (dy @ dy)))
+    intercept = float(y.mean() - slope * x.mean())
+    return LineFit(slope, intercept, slope_error=error, r2=float(1 - unexplained / (dy @ dy)))
 
 
-def figures(readings: Readings) -> Figures:
-    """R² is 1 - RMSEP²/variance of the references, so that bias lowers it. RPD is their SD over SEP."""
+def figures_of_merit(readings: Readings) -> Figures:
+    """The figures of merit. R² is 1 - RMSEP²/variance of the references, and RPD is their SD over SEP."""
     groups = readings.samples
     predicted, reference = means(readings.predicted, groups), means(readings.reference, groups)
-    errors, fit = predicted - reference, line(predicted, reference)
+    errors = predicted - reference
+    fit = fit_line(predicted, reference)
     sep = float(errors.std(ddof=1)) if len(errors) > 1 else None
     within = variance_within(readings.predicted, groups)
     return Figures(
@@ -110,50 +119,53 @@ def figures(readings: Readings) -> Figures:
     )
 
 
-def checks(predicted: Floats, reference: Floats, secv: float, freedom: int) -> Checks:
-    """From one pair per sample, and the model's held-out error with its degrees of freedom."""
+def significance_tests(predicted: Floats, reference: Floats, secv: float, freedom: int) -> SignificanceTests:
+    """Test bias, SEP and slope. The arrays are [samples]; `secv` is the held-out error, with its `freedom`."""
     if (n := len(predicted)) < FEWEST_SAMPLES:
-        return Checks(None, None, None)
-    errors, fit = predicted - reference, line(predicted, reference)
+        return SignificanceTests(bias=None, sep=None, slope=None)
+    errors = predicted - reference
+    fit = fit_line(predicted, reference)
     sep = float(errors.std(ddof=1))
     largest = secv * math.sqrt(fdtri(n - 1, freedom, 1 - ALPHA))
     ratio = sep / secv
-    return Checks(
-        bias=_t_test(float(errors.mean()), 0, sep / math.sqrt(n), n - 1),
-        sep=Significance(sep, largest, float(fdtrc(n - 1, freedom, ratio * ratio)), sep > largest),
-        slope=_t_test(fit.slope, 1, fit.slope_error, n - 2) if fit else None,
+    return SignificanceTests(
+        bias=_t_test(float(errors.mean()), ideal=0, error=sep / math.sqrt(n), freedom=n - 1),
+        sep=Significance(
+            sep, largest, p=float(fdtrc(n - 1, freedom, ratio * ratio)), significant=sep > largest
+        ),
+        slope=_t_test(fit.slope, ideal=1, error=fit.slope_error, freedom=n - 2) if fit else None,
     )
 
 
 def _t_test(value: float, ideal: float, error: float, freedom: int) -> Significance:
-    distance, limit = abs(value - ideal), float(stdtrit(freedom, 1 - ALPHA / 2)) * error
+    distance = abs(value - ideal)
+    limit = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
     p = float(2 * stdtr(freedom, -distance / error)) if error else float(distance == 0)
-    return Significance(value, limit, p, distance > limit)
+    return Significance(value, limit, p=p, significant=distance > limit)
 
 
-def chart(readings: Readings, names: list[str], times: Floats, sep: float) -> Chart | None:
-    """`names` and `times` cover the table's rows. A check sample that comes back on another day gets a new point."""
+def control_chart(readings: Readings, names: list[str], times: Floats, sep: float) -> ControlChart | None:
+    """The errors in time order, with a point for each sample and UTC day. `names` and `times` are [table rows]."""
     timed = readings.among(~np.isnan(times))
     if not len(timed):
         return None
-    visits = codes(np.column_stack([timed.samples, times[timed.rows] // DAY]))
-    rows = timed.rows[np.unique(visits, return_index=True)[1]]
-    moments = means(times[timed.rows], visits)
-    order = np.lexsort((rows, moments))
-    errors = means(timed.errors, visits)[order].tolist()
-    points = zip(rows[order].tolist(), moments[order].tolist(), errors, signals(errors, sep), strict=True)
-    return Chart(
-        sep,
-        WARNING * sep,
-        ACTION * sep,
-        tuple(ChartPoint(names[row], time, error, rules) for row, time, error, rules in points),
-    )
+    groups = codes(np.column_stack([timed.samples, times[timed.rows] // DAY]))
+    rows = timed.rows[np.unique(groups, return_index=True)[1]]
+    mean_times = means(times[timed.rows], groups)
+    order = np.lexsort((rows, mean_times))
+    errors = means(timed.errors, groups)[order].tolist()
+    fields = zip(rows[order].tolist(), mean_times[order].tolist(), errors, signals(errors, sep), strict=True)
+    points = tuple(ChartPoint(names[row], time, error, rules) for row, time, error, rules in fields)
+    return ControlChart(sep, warning=WARNING * sep, action=ACTION * sep, points=points)
 
 
 def class_result(
     classes: Classes, cells: Sequence[str], samples: Indices, verdicts: Sequence[Verdict]
 ) -> ClassResult | None:
-    """A sample's likeliest class has the highest mean probability over its replicates."""
+    """Compare the table's classes, in `cells`, with the model's. It is None if no row has both.
+
+    A sample's likeliest class is the one with the highest mean probability over its replicates.
+    """
     calls = {
         row: verdict.classification
         for row, verdict in enumerate(verdicts)
@@ -169,13 +181,13 @@ def class_result(
     truth = stated[np.unique(groups, return_index=True)[1]]
     probabilities = np.array([[call.probabilities[label] for label in labels] for call in calls.values()])
     likeliest = np.argmax([means(column, groups) for column in probabilities.T], axis=0)
-    refused = means(np.array([call.label is None for call in calls.values()]), groups)
+    called_unknown = means(np.array([call.label is None for call in calls.values()]), groups)
 
     known = truth != FOREIGN
     count, foreign = int(known.sum()), int((~known).sum())
     found = class_figures(truth[known], likeliest[known], len(labels)) if count else None
-    unknown = float(refused[known].mean()) if count else None
-    foreign_unknown = float(refused[~known].mean()) if foreign else None
+    unknown = float(called_unknown[known].mean()) if count else None
+    foreign_unknown = float(called_unknown[~known].mean()) if foreign else None
     sentences = []
     if found:
         sentences.append(

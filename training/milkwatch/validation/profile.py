@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import chdtri, ndtri
 
 from milkwatch.data.dataset import codes
-from milkwatch.validation.figures import Readings, line, means, variance_within
-from milkwatch.validation.results import Criteria, Level, Linearity, Profile
+from milkwatch.validation.figures import Readings, fit_line, means, variance_within
+from milkwatch.validation.results import AccuracyProfile, Criteria, Level, Linearity
 from milkwatch_edge.arrays import Floats, Indices, Mask
 from milkwatch_edge.errors import InputError
 
@@ -20,19 +20,19 @@ LOQ_SDS = 10
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """For each row of the table: its level's name, empty outside the study, and its series' number."""
+    """The design of a study: each row's level, which is empty outside the study, and the number of its series."""
 
     levels: Sequence[str]
     series: Indices
     criteria: Criteria
 
-    def at(self, level: str) -> Mask:
+    def rows_of(self, level: str) -> Mask:
         return np.array([name == level for name in self.levels])
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The interval is `mean` plus or minus `half_width`. The other two are standard deviations."""
+    """A tolerance interval, `mean` ± `half_width`, and the two precisions as standard deviations."""
 
     mean: float
     half_width: float
@@ -45,16 +45,18 @@ def tolerance(values: Floats, series: Indices, content: float, confidence: float
 
     Series of unequal size enter by their means and the harmonic mean of their sizes.
     """
-    centres, within = means(values, series), variance_within(values, series)
+    centres = means(values, series)
+    within = variance_within(values, series)
     if (m := len(centres)) < 2 or within is None:
         return None
     n = m / float(np.sum(1 / np.bincount(codes(series))))
-    parts = float(centres.var(ddof=1)), (1 - 1 / n) * within  # MSB/n and (1 - 1/n) MSE
-    total = sum(parts)
+    between_part = float(centres.var(ddof=1))  # MSB/n
+    within_part = (1 - 1 / n) * within  # (1 - 1/n) MSE
+    total = between_part + within_part
     # chdtri takes the upper tail, so this is the lower quantile at 1 - confidence.
     h1, h2 = (freedom / float(chdtri(freedom, confidence)) - 1 for freedom in (m - 1, len(values) - m))
-    bound = total + math.hypot(h1 * parts[0], h2 * parts[1])
-    widening = 1 + parts[0] / (m * total) if total else 1  # 1 + 1/Ne
+    bound = total + math.hypot(h1 * between_part, h2 * within_part)
+    widening = 1 + between_part / (m * total) if total else 1  # 1 + 1/Ne
     return Tolerance(
         mean=float(centres.mean()),
         half_width=float(ndtri((1 + content) / 2)) * math.sqrt(widening * bound),
@@ -64,30 +66,33 @@ def tolerance(values: Floats, series: Indices, content: float, confidence: float
     )
 
 
-def profile(target: str, readings: Readings, measured: Mask, design: Design) -> Profile | None:
-    """`measured` marks the table's rows that have a reference, so that a level of bad readings is not passed over.
+def accuracy_profile(
+    target: str, readings: Readings, measured: Mask, design: Design
+) -> AccuracyProfile | None:
+    """A target's accuracy profile, or None if no level has a reference. A level of zeros holds the blanks.
 
-    A level whose references are all zero holds the blanks.
+    `measured` marks the table's rows that have a reference, so that a level with only bad readings is noticed.
     """
     names = dict.fromkeys(name for name, known in zip(design.levels, measured, strict=True) if name and known)
     if not names:
         return None
-    levels, blank, studied = [], np.zeros_like(measured), np.zeros_like(measured)
+    levels = []
+    blank, studied = np.zeros_like(measured), np.zeros_like(measured)
     for name in names:
-        these = readings.among(rows := design.at(name))
-        if len(these) and not these.reference.any():
+        of_level = readings.among(rows := design.rows_of(name))
+        if len(of_level) and not of_level.reference.any():
             blank |= rows
         else:
             studied |= rows
-            levels.append(_level(target, name, these, design))
+            levels.append(_level(target, name, of_level, design))
     levels.sort(key=lambda level: level.reference)
     blanks, spiked = readings.among(blank), readings.among(studied)
-    fit = line(spiked.reference, spiked.predicted)
+    fit = fit_line(spiked.reference, spiked.predicted)
     lloq, uloq = quantification_limits(levels, design.criteria.tolerance_percent)
     noise = None  # ICH Q2's sigma over the slope
     if len(blanks) > 1 and len(levels) > 1 and fit and fit.slope > 0:
         noise = float(blanks.predicted.std(ddof=1)) / fit.slope
-    return Profile(
+    return AccuracyProfile(
         criteria=design.criteria,
         levels=tuple(levels),
         blanks=len(blanks),
@@ -100,8 +105,9 @@ def profile(target: str, readings: Readings, measured: Mask, design: Design) -> 
 
 
 def _level(target: str, name: str, readings: Readings, design: Design) -> Level:
-    """It works on errors, so each preparation of a level may have its own reference."""
-    series, criteria = design.series[readings.rows], design.criteria
+    """A level's figures. They come from its errors, so each preparation may have its own reference."""
+    series = design.series[readings.rows]
+    criteria = design.criteria
     found = tolerance(readings.errors, series, criteria.content, criteria.confidence)
     if found is None:
         raise InputError(
@@ -136,7 +142,7 @@ def _level(target: str, name: str, readings: Readings, design: Design) -> Level:
 
 
 def quantification_limits(levels: Sequence[Level], percent: float) -> tuple[float | None, float | None]:
-    """The widest unbroken stretch of accepted levels, out to where the interval crosses the acceptance limit."""
+    """The ends of the widest run of accepted levels, extended to where the interval crosses the acceptance limit."""
     stretches = []
     for accepted, run in groupby(range(len(levels)), lambda i: levels[i].accepted):
         if accepted:
@@ -148,11 +154,14 @@ def quantification_limits(levels: Sequence[Level], percent: float) -> tuple[floa
 
 
 def _crossing(inside: Level, outside: Level, percent: float) -> float:
-    """Interpolated in the target's units, where the acceptance limits are straight lines."""
+    """The reference at which the interval crosses the acceptance limit, between two neighbouring levels.
 
-    def room(level: Level) -> list[float]:
+    It is interpolated in the target's unit, in which the acceptance limits are straight lines.
+    """
+
+    def margins(level: Level) -> list[float]:
         ends = -level.low_percent, level.high_percent
         return [(percent - end) * abs(level.reference) for end in ends]
 
-    shares = [a / (a - b) for a, b in zip(room(inside), room(outside), strict=True) if b < 0 <= a]
+    shares = [a / (a - b) for a, b in zip(margins(inside), margins(outside), strict=True) if b < 0 <= a]
     return inside.reference + min(shares, default=0) * (outside.reference - inside.reference)

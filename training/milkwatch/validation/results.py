@@ -1,23 +1,21 @@
-"""What `validate` finds, as frozen values. `milkwatch.evidence` computes them, and the report draws them.
+"""The results of a validation. Their fields are the keys of `validate --json`.
 
-An error is predicted minus reference. A share runs from 0 to 1. A figure that the data cannot give is None.
+An error is predicted minus reference, in the target's unit. A share runs from 0 to 1. A figure that the data cannot
+give is None.
 """
 
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from milkwatch_edge.arrays import Floats
-from milkwatch_edge.correction.control_chart import Rule
+from milkwatch_edge.arrays import Floats, Mask
+from milkwatch_edge.correction.control_chart import MEANINGS, Rule
 
 
 @dataclass(frozen=True)
 class Figures:
-    """Over samples, each the mean of its replicates. `slope` and `intercept` regress reference on prediction.
+    """A target's figures of merit, over samples that are each the mean of their replicates.
 
-    `single_rmsep` is the RMSEP of one reading, as the line gives it; without replicates it equals `rmsep`.
-    `coverage` is the share of readings whose 95% interval holds the reference. In both, a sample counts once.
+    `slope` and `intercept` regress reference on prediction. `single_rmsep` is the RMSEP of one reading. `coverage` is
+    the share of readings whose 95% interval holds the reference. In these two also, each sample has the same weight.
     """
 
     samples: int
@@ -37,7 +35,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Significance:
-    """A test at 5%. It is `significant` when `value` lies more than `limit` from its ideal: 1 for a slope, else 0."""
+    """A test at 5%. It is `significant` if `value` is more than `limit` from its ideal: 1 for a slope, else 0."""
 
     value: float
     limit: float
@@ -46,8 +44,8 @@ class Significance:
 
 
 @dataclass(frozen=True)
-class Checks:
-    """Bias against 0, SEP against the model's held-out error, and slope against 1."""
+class SignificanceTests:
+    """The tests of bias against 0, SEP against the model's held-out error, and slope against 1."""
 
     bias: Significance | None
     sep: Significance | None
@@ -65,9 +63,9 @@ class Checks:
 
 @dataclass(frozen=True)
 class Acceptance:
-    """The user's limit, against `single_rmsep` of the samples that were not in training.
+    """The user's limit, and whether `single_rmsep` of the samples that were not in training meets it.
 
-    Where the data are too few or too often bad to judge by, `rmsep` is None and `reason` says why.
+    If there are too few such samples, or too many bad readings, `rmsep` is None and `reason` says why.
     """
 
     limit: float
@@ -78,32 +76,33 @@ class Acceptance:
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """One entry for each sample that has a value and a reference, in the table's order.
+    """The samples that have a prediction and a reference, in the table's order. Each array is [samples].
 
-    `times` is epoch seconds, NaN where blank, or None with no such column. `good` is true where every reading was.
+    `good` is true where all of a sample's readings are good.
     """
 
-    samples: tuple[str, ...]
     predicted: Floats
     reference: Floats
-    times: Floats | None
-    good: NDArray[np.bool_]
-    in_training: NDArray[np.bool_]
+    good: Mask
+    in_training: Mask
 
 
 @dataclass(frozen=True)
 class ChartPoint:
-    """A sample at `time`, in epoch seconds. It calls for action if it breaks any `rules`."""
+    """A sample's error at `time`, in epoch seconds, and the control chart's `rules` that it breaks."""
 
     sample: str
     time: float
     error: float
     rules: tuple[Rule, ...]
 
+    def rules_in_words(self) -> str:
+        return "; ".join(MEANINGS[rule] for rule in self.rules)
+
 
 @dataclass(frozen=True)
-class Chart:
-    """Errors in time order. The limits lie either side of zero, and come from `sep`, the model's held-out error."""
+class ControlChart:
+    """Errors in time order. The limits are ± `warning` and ± `action`: multiples of `sep`, the held-out error."""
 
     sep: float
     warning: float
@@ -156,7 +155,7 @@ class Criteria:
 
 
 @dataclass(frozen=True)
-class Profile:
+class AccuracyProfile:
     """An accuracy profile, its levels in rising order. `lloq` and `uloq` are None if no level is accepted.
 
     `lod` and `loq` are ICH Q2's detection and quantitation limits, from the blanks and the slope of `linearity`.
@@ -174,10 +173,11 @@ class Profile:
 
 @dataclass(frozen=True, eq=False)
 class TargetResult:
-    """`figures` and `tests` cover all readings with values, `good` those marked good, `unseen` those new to the model.
+    """The validation of one target.
 
-    `verdict` is a few plain sentences, and `passed` is true when they find no fault. The chart does not count there,
-    since a long one breaks a rule by chance.
+    `figures` and `tests` cover all readings with values, `good` those marked good, and `unseen` those not in training.
+    `verdict` is the findings as sentences, and `passed` is true if they name no fault. The control chart does not
+    affect `passed`, since a long one breaks a rule by chance.
     """
 
     name: str
@@ -188,19 +188,20 @@ class TargetResult:
     figures: Figures
     good: Figures | None
     unseen: Figures | None
-    tests: Checks
+    tests: SignificanceTests
     acceptance: Acceptance | None
     points: Points
-    chart: Chart | None
-    profile: Profile | None
+    chart: ControlChart | None
+    profile: AccuracyProfile | None
 
 
 @dataclass(frozen=True)
 class ClassResult:
-    """`confusion` counts samples by true class, then by likeliest class, both in the order of `labels`.
+    """The validation of a classifier.
 
-    `unknown` is the share of their readings called unknown. Samples of a class that the model lacks count only in
-    `foreign`, and `foreign_unknown` is that share for them.
+    `confusion` counts samples by true class, then by likeliest class, both in the order of `labels`. `unknown` is the
+    share of their readings called unknown. Samples of a class that the model lacks count only in `foreign`, and
+    `foreign_unknown` is that share for them.
     """
 
     name: str
@@ -217,10 +218,10 @@ class ClassResult:
 
 
 @dataclass(frozen=True, eq=False)
-class Verification:
-    """The counts are of readings, but for `samples`. `flagged` is the share that is not good.
+class Validation:
+    """The validation of a model on one table. Every count but `samples` is of readings.
 
-    `reasons` counts readings by reason, and `notes` are sentences that belong beside the verdicts.
+    `flagged` is the share that is not good. `notes` are sentences to show beside the results.
     """
 
     model: str

@@ -1,7 +1,7 @@
-"""From a table and the model's verdicts on it to everything that `validate` reports."""
+"""Validate a model: compare its verdicts on a table with the table's reference values."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +10,17 @@ from milkwatch import columns
 from milkwatch.data.dataset import codes
 from milkwatch.data.fingerprints import fingerprints
 from milkwatch.data.spectra import Spectra
-from milkwatch.validation import findings
-from milkwatch.validation.figures import Readings, chart, checks, class_result, figures, means
-from milkwatch.validation.profile import Design, profile
-from milkwatch.validation.results import Acceptance, Criteria, Figures, Points, TargetResult, Verification
+from milkwatch.validation.figures import (
+    Readings,
+    class_result,
+    control_chart,
+    figures_of_merit,
+    means,
+    significance_tests,
+)
+from milkwatch.validation.findings import check_limit, findings, too_many_bad
+from milkwatch.validation.profile import Design, accuracy_profile
+from milkwatch.validation.results import Criteria, Points, TargetResult, Validation
 from milkwatch_edge.arrays import Floats, Indices, Mask
 from milkwatch_edge.axis import alignment
 from milkwatch_edge.errors import InputError
@@ -21,15 +28,12 @@ from milkwatch_edge.model.card import Card, Target
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import LARGEST, Verdict
 
-FEWEST_FOR_A_LIMIT = 20  # samples; their RMSEP is still uncertain by about a sixth
-MOST_BAD = 0.05  # the share of readings
-
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """What is known of each row of the table, whatever the target. `seen` marks whole samples.
+    """What is known of each row of the table, for every target. Each field is [rows].
 
-    `unread` marks rows that could not be read at all, so that any reference on them is lost too.
+    `seen` marks every row of a sample that was in training. `unread` marks the rows that could not be read.
     """
 
     names: list[str]
@@ -41,7 +45,7 @@ class _Rows:
 
 
 def design_of(spectra: Spectra, level: str, series: str, criteria: Criteria) -> Design:
-    """A study from the columns of these names. `5` and `5.0` are one level, and so are `Low` and `low`."""
+    """Read a study's design from two columns. `5` and `5.0` are one level, and so are `Low` and `low`."""
     levels, runs = (_labels(columns.text(spectra, name)) for name in (level, series))
     if not any(levels):
         raise InputError(
@@ -53,16 +57,18 @@ def design_of(spectra: Spectra, level: str, series: str, criteria: Criteria) -> 
     return Design(levels, codes(runs), criteria)
 
 
-def verify(
+def validate(
     model: Model,
     spectra: Spectra,
     verdicts: Sequence[Verdict],
     limits: Mapping[str, float] | None = None,
     design: Design | None = None,
-) -> Verification:
-    """`limits` gives the largest acceptable RMSEP, by the card's name for a target."""
-    card, limits = model.card, limits or {}
-    names, trained = columns.samples(spectra), _in_training(model, spectra)
+) -> Validation:
+    """Validate each target that the table has. `limits` holds the largest acceptable RMSEP, by target."""
+    card = model.card
+    limits = limits or {}
+    names = columns.samples(spectra)
+    trained = _in_training(model, spectra)
     _, first, inverse = np.unique(names, return_index=True, return_inverse=True)
     samples = first[inverse]  # numbered by first row, to keep the table's order
     good = np.array([verdict.quality == "good" for verdict in verdicts])
@@ -75,13 +81,15 @@ def verify(
         unread=np.array([place in spectra.unread for place in spectra.places]),
     )
 
-    targets, skipped, classes = [], {}, None
+    targets = []
+    skipped = {}
+    classes = None
     for target in card.targets:
         reference = _reference(spectra, target.name, samples)
         if len(readings := _readings(target.name, reference, samples, verdicts)):
-            measured, limit = ~np.isnan(reference), limits.get(target.name)
+            limit = limits.get(target.name)
             targets.append(
-                _result(card, target, readings, rows, measured=measured, limit=limit, design=design)
+                _result(card, target, readings, rows, reference=reference, limit=limit, design=design)
             )
         else:
             skipped[target.name] = _why_skipped(spectra, target.name)
@@ -98,7 +106,9 @@ def verify(
         )
 
     counts = Counter(verdict.quality for verdict in verdicts)
-    return Verification(
+    notes = [*_notes(card, spectra, trained, counts["bad"])]
+    notes += [f"Skipped {name}: {why}." for name, why in skipped.items()]
+    return Validation(
         model=model.id,
         readings=len(spectra),
         samples=len(first),
@@ -108,17 +118,14 @@ def verify(
         flagged=float(np.mean(~good)),
         reasons=dict(Counter(reason for verdict in verdicts for reason in verdict.reasons).most_common()),
         in_training=int(trained.sum()),
-        notes=(
-            *_cautions(card, trained, counts["bad"], spectra.simulated),
-            *(f"Skipped {name}: {why}." for name, why in skipped.items()),
-        ),
+        notes=tuple(notes),
         targets=tuple(targets),
         classes=classes,
     )
 
 
 def _labels(cells: Sequence[str]) -> list[str]:
-    """Each cell as its label was first spelt."""
+    """The cells, with each label spelt as it was the first time."""
     spellings: dict[str | float, str] = {}
     return [
         spellings.setdefault(columns.key(cell) if np.isnan(n := columns.number(cell)) else n, cell.strip())
@@ -127,13 +134,14 @@ def _labels(cells: Sequence[str]) -> list[str]:
 
 
 def _in_training(model: Model, spectra: Spectra) -> Mask:
-    """Whatever the order of the channels, and whatever other channels the table has."""
-    known, picked = set(model.card.training.fingerprints.split()), alignment(spectra.axis, model.axis).columns
-    return np.array([mark in known for mark in fingerprints(spectra.values.take(picked[:, 0], axis=1))])
+    """Which rows were in the training data. The order of the channels, and extra channels, do not matter."""
+    known = set(model.card.training.fingerprints.split())
+    channels = alignment(spectra.axis, model.axis).columns[:, 0]
+    return np.array([found in known for found in fingerprints(spectra.values.take(channels, axis=1))])
 
 
 def _reference(spectra: Spectra, name: str, samples: Indices) -> Floats:
-    """A lab result written on one replicate alone holds for the others."""
+    """Each row's reference value, or NaN. A value written on only one replicate applies to the others."""
     if not columns.has(spectra, name):
         return np.full(len(spectra), np.nan)
     values = columns.numbers(spectra, name)
@@ -142,7 +150,8 @@ def _reference(spectra: Spectra, name: str, samples: Indices) -> Floats:
             f"{spectra.places[int(huge.argmax())]}, column {name!r}: {values[huge][0]:g} is too large to be a "
             "reference; leave the cell empty if it was not measured"
         )
-    known, of_sample = ~np.isnan(values), np.full(len(values), np.nan)
+    known = ~np.isnan(values)
+    of_sample = np.full(len(values), np.nan)
     if known.any():
         of_sample[np.unique(samples[known])] = means(values[known], samples[known])
     return np.where(known, values, of_sample[samples])
@@ -152,9 +161,8 @@ def _readings(name: str, reference: Floats, samples: Indices, verdicts: Sequence
     rows = np.flatnonzero(~np.isnan(reference) & [name in verdict.values for verdict in verdicts])
     numbers = [(verdicts[row].values[name], *verdicts[row].intervals[name]) for row in rows.tolist()]
     predicted, low, high = np.reshape(numbers, (-1, 3)).T
-    return Readings(
-        rows, samples[rows], predicted, reference[rows], (low <= reference[rows]) & (reference[rows] <= high)
-    )
+    covered = (low <= reference[rows]) & (reference[rows] <= high)
+    return Readings(rows, samples[rows], predicted=predicted, reference=reference[rows], covered=covered)
 
 
 def _result(
@@ -163,23 +171,30 @@ def _result(
     readings: Readings,
     rows: _Rows,
     *,
-    measured: Mask,
+    reference: Floats,
     limit: float | None,
     design: Design | None,
 ) -> TargetResult:
-    """`measured` marks the table's rows that have a reference."""
-    secv, freedom = target.validation.rmse, max(1, min(target.validation.rows, card.training.samples) - 1)
-    overall, points = figures(readings), _points(readings, rows)
-    good, unseen = (
-        figures(part) if len(part) else None for part in map(readings.among, (rows.good, ~rows.seen))
+    measured = ~np.isnan(reference)
+    secv = target.validation.rmse
+    freedom = max(1, min(target.validation.rows, card.training.samples) - 1)
+    points = Points(
+        predicted=means(readings.predicted, readings.samples),
+        reference=means(readings.reference, readings.samples),
+        good=means(rows.good[readings.rows], readings.samples) == 1,
+        in_training=rows.seen[np.unique(readings.samples)],
     )
-    tests = checks(points.predicted, points.reference, secv, freedom)
-    unusable = _too_many_bad(readings, (measured | rows.unread) & ~rows.seen)
-    acceptance = None if limit is None else _acceptance(limit, unseen, unusable)
-    control = None if rows.times is None else chart(readings, rows.names, rows.times, secv)
-    accuracy = profile(target.name, readings, measured, design) if design else None
-    verdict, passed = findings.verdict(
-        overall, unseen, tests, acceptance=acceptance, chart=control, profile=accuracy, unusable=unusable
+    figures = figures_of_merit(readings)
+    subsets = readings.among(rows.good), readings.among(~rows.seen)
+    good, unseen = (figures_of_merit(subset) if len(subset) else None for subset in subsets)
+    tests = significance_tests(points.predicted, points.reference, secv=secv, freedom=freedom)
+    # An unreadable row may have had a reference, so it counts as bad.
+    unusable = too_many_bad(readings, (measured | rows.unread) & ~rows.seen)
+    acceptance = None if limit is None else check_limit(limit, unseen, unusable)
+    chart = None if rows.times is None else control_chart(readings, rows.names, rows.times, sep=secv)
+    profile = accuracy_profile(target.name, readings, measured, design) if design else None
+    verdict, passed = findings(
+        figures, unseen, tests, acceptance=acceptance, chart=chart, profile=profile, unusable=unusable
     )
     return TargetResult(
         name=target.name,
@@ -187,48 +202,14 @@ def _result(
         verdict=verdict,
         passed=passed,
         held_out_rmse=secv,
-        figures=overall,
+        figures=figures,
         good=good,
         unseen=unseen,
         tests=tests,
         acceptance=acceptance,
         points=points,
-        chart=control,
-        profile=accuracy,
-    )
-
-
-def _too_many_bad(readings: Readings, expected: Mask) -> str | None:
-    """The fault in words, if too many of the rows that should have given a reading did not."""
-    total = int(expected.sum())
-    bad = total - len(readings.among(expected))
-    if bad <= MOST_BAD * total:
-        return None
-    return f"{bad} of the {total} readings of new samples are bad, and at most {MOST_BAD:.0%} may be"
-
-
-def _acceptance(limit: float, unseen: Figures | None, unusable: str | None) -> Acceptance:
-    if unusable:
-        return Acceptance(limit, rmsep=None, met=False, reason=unusable)
-    if unseen is None or unseen.samples < FEWEST_FOR_A_LIMIT:
-        count = unseen.samples if unseen else 0
-        reason = f"it takes {FEWEST_FOR_A_LIMIT} samples that were not in training, and there are {count}"
-        return Acceptance(limit, rmsep=None, met=False, reason=reason)
-    return Acceptance(limit, unseen.single_rmsep, met=unseen.single_rmsep <= limit)
-
-
-def _points(readings: Readings, rows: _Rows) -> Points:
-    groups, firsts, times = readings.samples, np.unique(readings.samples), None
-    if rows.times is not None:
-        times = np.full(len(firsts), np.nan)
-        np.fmin.at(times, codes(groups), rows.times[readings.rows])
-    return Points(
-        samples=tuple(rows.names[row] for row in firsts),
-        predicted=means(readings.predicted, groups),
-        reference=means(readings.reference, groups),
-        times=times,
-        good=means(rows.good[readings.rows], groups) == 1,
-        in_training=rows.seen[firsts],
+        chart=chart,
+        profile=profile,
     )
 
 
@@ -240,15 +221,17 @@ def _why_skipped(spectra: Spectra, name: str) -> str:
     return "every spectrum with a reference is bad (`milkwatch predict` says why)"
 
 
-def _cautions(card: Card, trained: Mask, bad: int, simulated: bool) -> list[str]:
-    cautions = {
-        f"{trained.sum()} of these {len(trained)} spectra were in the training data; "
-        "validate on samples that the model has not seen.": trained.any(),
-        "This model does not record its training spectra, so overlap was not checked.": (
-            not card.training.fingerprints
-        ),
-        f"The figures leave out {bad} bad reading{'s' * (bad > 1)}, with no values.": bad,
-        "The model was trained on simulated data.": card.training.simulated,
-        "These spectra are simulated.": simulated,
-    }
-    return [caution for caution, applies in cautions.items() if applies]
+def _notes(card: Card, spectra: Spectra, trained: Mask, bad: int) -> Iterator[str]:
+    if trained.any():
+        yield (
+            f"{trained.sum()} of these {len(trained)} spectra were in the training data; "
+            "validate on samples that the model has not seen."
+        )
+    if not card.training.fingerprints:
+        yield "This model does not record its training spectra, so overlap was not checked."
+    if bad:
+        yield f"The figures leave out {bad} bad {'reading' if bad == 1 else 'readings'}, with no values."
+    if card.training.simulated:
+        yield "The model was trained on simulated data."
+    if spectra.simulated:
+        yield "These spectra are simulated."

@@ -1,5 +1,5 @@
 """The former name of `milkwatch.validation.validate`."""
 
-from milkwatch.validation.validate import verify
+from milkwatch.validation.validate import validate as verify
 
 __all__ = ["verify"]
