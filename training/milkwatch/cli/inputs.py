@@ -32,7 +32,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--spectra-in", choices=["rows", "columns"], help="where both could be meant")
     add("--decimal", choices=["point", "comma"], help="the decimal mark in a number such as 1.234")
     add("--dates", choices=["day-first", "month-first"], help="the order in a date such as 01/02/2027")
-    add("--encoding", metavar="NAME", help="the code page of text that is not Unicode (default cp1252)")
+    add("--encoding", metavar="NAME", help="the encoding of every text file (default: detected)")
     add("--sheet", metavar="NAME", help="the workbook's sheet of spectra")
     add("--channels", metavar="PREFIX", help="what the headers of the spectrum's columns start with")
     add(
