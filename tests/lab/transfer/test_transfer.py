@@ -15,8 +15,8 @@ from milkwatch.io.writing import save_table
 from milkwatch.simulate import AXIS, NOISE, simulate_milk, with_faults
 from milkwatch.train import train
 from milkwatch.transfer import transfer
+from milkwatch.transfer.model_file import TransferRecord
 from milkwatch.transfer.pairs import paired
-from milkwatch.transfer.record import TransferRecord
 from milkwatch.transfer.standardisation import Filters, Standardiser, settings
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model, open_session

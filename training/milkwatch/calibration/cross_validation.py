@@ -10,7 +10,7 @@ import numpy as np
 
 from milkwatch.calibration.recipe import Recipe
 from milkwatch.data.dataset import Dataset
-from milkwatch.monitor.departure import stand_in
+from milkwatch.monitor.guards import stand_in
 from milkwatch.numerics.parallel import Progress, across_cores
 from milkwatch.pipelines.blend import Blend, predict, sharing_steps
 from milkwatch.screening import Exclusion, without

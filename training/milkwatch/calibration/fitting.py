@@ -13,9 +13,7 @@ from milkwatch.classification.identification import Identification, identify
 from milkwatch.classification.search import Classification
 from milkwatch.data.dataset import Dataset
 from milkwatch.data.folds import folds, with_duplicates_joined
-from milkwatch.monitor.departure import Departure
-from milkwatch.monitor.floors import Floors
-from milkwatch.monitor.guards import charged, charges
+from milkwatch.monitor.guards import Departure, Floors, charged, charges
 from milkwatch.monitor.intervals import Intervals, distance
 from milkwatch.monitor.limits import Monitor, Monitoring
 from milkwatch.numerics.affine import Affine

@@ -6,7 +6,7 @@ import numpy as np
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.gram import Principal
-from milkwatch.screening.prediction import FEWEST, held_out, robust_sd
+from milkwatch.screening.references import FEWEST, held_out, robust_sd
 from milkwatch_edge.arrays import Floats, Mask
 
 FAR = 40  # times the median T² or Q

@@ -1,7 +1,7 @@
 """Searches: each turns a data set into one fitted blend for each target."""
 
+from milkwatch.search.base import Fixed
 from milkwatch.search.default import Evidence
-from milkwatch.search.fixed import Fixed
 from milkwatch.search.stages import Stages
 
 __all__ = ["AnySearch", "Evidence", "Fixed", "Stages"]

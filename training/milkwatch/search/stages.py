@@ -9,8 +9,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.part import Natural
 from milkwatch.pipelines.blend import Blend, Member, blended
 from milkwatch.pipelines.views import Chain
-from milkwatch.search.base import Found, Search
-from milkwatch.search.fixed import Fixed
+from milkwatch.search.base import Fixed, Found, Search
 from milkwatch.search.scoring import Model, Scorer
 from milkwatch.search.specs import Draw, OpenRegressor, OpenStep, Template
 from milkwatch.search.splitters import KFold, Splitter

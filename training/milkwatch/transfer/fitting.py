@@ -12,9 +12,8 @@ from milkwatch.monitor.limits import limit
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.transfer.pairs import Pairs
-from milkwatch.transfer.parent import Parent
+from milkwatch.transfer.scoring import PREDICTIONS, Outputs, Parent, Trial, predictions
 from milkwatch.transfer.standardisation import Filters, Setting, settings
-from milkwatch.transfer.trial import PREDICTIONS, Outputs, Trial, predictions
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model

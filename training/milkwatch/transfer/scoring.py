@@ -4,19 +4,35 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from milkwatch.monitor.guards import GUARDS
 from milkwatch.monitor.intervals import distance
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array
 from milkwatch.transfer.pairs import Pairs
 from milkwatch.transfer.standardisation import Filters, Setting, Standardiser
 from milkwatch_edge.arrays import Floats, Mask
-from milkwatch_edge.model.runner import Model
+from milkwatch_edge.model.runner import INPUT, Model, open_session
 from milkwatch_edge.model.verdict import LARGEST
 
 PREDICTIONS = ("values", "probabilities")
 BATCH = 8  # scans mapped at once: more save little time, and each holds a spectrum for every candidate
 
 Outputs = Mapping[str, Array]
+
+
+class Parent(Model):
+    """A model with its file's `content`, and with the one output that only a transfer reads."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self.content = content
+
+    def everything(self, x: Floats) -> dict[str, Floats]:
+        """What `run` gives, and the ratios of the guards if the file has any."""
+        session, outputs = open_session(self.content), self.run(x)
+        if any(output.name == GUARDS for output in session.get_outputs()):
+            (outputs[GUARDS],) = session.run([GUARDS], {INPUT: x})
+        return outputs
 
 
 def predictions(outputs: Outputs) -> Floats:
