@@ -8,15 +8,16 @@ from pydantic_core import PydanticCustomError
 
 
 class Section(BaseModel):
+    """A frozen table that refuses an unknown key, and lists the keys that it knows."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _has_no_unknown_key(cls, table: Any) -> Any:
-        for key in table if isinstance(table, Mapping) else ():
-            if key not in cls.model_fields:
-                context = {"key": key, "choices": ", ".join(cls.model_fields)}
-                raise PydanticCustomError(
-                    "unknown_key", "there is no such key; the choices are {choices}", context
-                )
+        if isinstance(table, Mapping) and (unknown := [key for key in table if key not in cls.model_fields]):
+            context = {"key": unknown[0], "choices": ", ".join(cls.model_fields)}
+            raise PydanticCustomError(
+                "unknown_key", "there is no such key; the choices are {choices}", context
+            )
         return table

@@ -74,7 +74,7 @@ NOISE = 3e-4 * 10 ** np.minimum(WATER, 2.2)  # little light gets through water's
 
 
 def simulate_milk(samples: int, *, replicates: int = 2, seed: int = 0) -> Spectra:
-    """`samples` x `replicates` rows in time order. Replicates share their sample's reference values."""
+    """Simulate `samples` x `replicates` spectra in time order. Replicates share their sample's reference values."""
     rng = np.random.default_rng(seed)
     skewed = (6 - rng.gamma(6, size=(samples, 4))) / np.sqrt(6)  # most vats are rich, a few are lean
     solids = np.maximum(MEAN + SD * (skewed @ np.linalg.cholesky(CORRELATION).T), 0.1)
@@ -95,7 +95,7 @@ def simulate_milk(samples: int, *, replicates: int = 2, seed: int = 0) -> Spectr
     for name, column in zip(TARGETS, references.T, strict=True):
         columns[name] = [f"{column[sample]:.3f}" for sample in rows]
     places = [f"simulated milk, line {row + 2}" for row in range(len(rows))]
-    return Spectra(AXIS.copy(), values, places, columns, "cm-1", "absorbance", simulated=True)
+    return Spectra(AXIS.copy(), values, places, columns, unit="cm-1", signal="absorbance", simulated=True)
 
 
 def _measured(milk: Floats, rng: np.random.Generator) -> Floats:
@@ -118,7 +118,8 @@ def with_faults(spectra: Spectra, faults: Mapping[int, Fault]) -> Spectra:
     The reference values stay those of the milk before the fault. Fouling thickens row by row. A worn cell has a
     longer path, so its spectra look like those of richer milk: only the lab can tell.
     """
-    values, film = spectra.values.copy(), 0.0
+    values = spectra.values.copy()
+    film = 0.0
     for row, fault in sorted(faults.items()):
         if fault == "air bubble":
             values[row] = _through_bubble(values[row], share=0.04)

@@ -18,7 +18,7 @@ from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.verdict import UNKNOWN
 
-DAY = 86400
+DAY_SECONDS = 86400
 
 
 def train(
@@ -40,7 +40,12 @@ def train(
     if progress:
         progress("Compiling and checking", 0, 1)
     labels = Labels(
-        name, columns.samples(spectra), held_out_by, spectra.unit, spectra.signal, spectra.simulated
+        name,
+        samples=columns.samples(spectra),
+        held_out_by=held_out_by,
+        axis_unit=spectra.unit,
+        signal=spectra.signal,
+        simulated=spectra.simulated,
     )
     return model_file(calibration, labels), calibration
 
@@ -52,10 +57,10 @@ def dataset(
     if not (targets or classify) or len(set(map(columns.key, targets))) < len(targets):
         raise InputError("name each target once, as in --target fat --target protein")
     y = np.array([columns.numbers(spectra, target) for target in targets]).reshape(-1, len(spectra)).T.copy()
-    samples = _in_order(columns.samples(spectra))
+    samples = _numbered(columns.samples(spectra))
     headers = {columns.key(header): header for header in reversed(list(spectra.columns))}
     names = tuple(headers[columns.key(target)] for target in targets)
-    data = Dataset(spectra.axis, spectra.values, y, samples, samples, names)
+    data = Dataset(spectra.axis, spectra.values, y, samples=samples, groups=samples, targets=names)
     if classify is not None:
         cells = columns.text(spectra, classify)
         data = replace(data, classes=_membership(headers[columns.key(classify)], cells, spectra.places))
@@ -65,14 +70,14 @@ def dataset(
             raise InputError(
                 f"{spectra.places[cells.index('')]}, column {group!r}: it is blank; give every row a group"
             )
-        return replace(data, groups=joined(_in_order(cells), samples)), headers[columns.key(group)]
+        return replace(data, groups=joined(_numbered(cells), samples)), headers[columns.key(group)]
     if (times := columns.times(spectra)) is not None and (days := _days(data, times)) is not None:
         return replace(data, groups=days), "day"
     return data, "sample"
 
 
 def _membership(name: str, cells: Sequence[str], places: Sequence[str]) -> Membership:
-    """Labels that differ only in case or spacing are one class, spelled as it first appears."""
+    """Each row's class. Labels that differ only in case or spacing are one class, spelled as it first appears."""
     spelled = {columns.key(cell): cell.strip() for cell in reversed(cells) if cell.strip()}
     for cell, place in zip(cells, places, strict=True):
         if len(cell) > 100 or columns.key(cell) == UNKNOWN:
@@ -82,12 +87,11 @@ def _membership(name: str, cells: Sequence[str], places: Sequence[str]) -> Membe
             )
     numbers = {key: number for number, key in enumerate(sorted(spelled))}
     labels = tuple(spelled[key] for key in numbers)
-    return Membership(
-        name, labels, np.array([numbers.get(columns.key(cell), -1) for cell in cells], dtype=np.intp)
-    )
+    classes = np.array([numbers.get(columns.key(cell), -1) for cell in cells], dtype=np.intp)
+    return Membership(name, labels, classes)
 
 
-def _in_order(labels: Sequence[str]) -> Indices:
+def _numbered(labels: Sequence[str]) -> Indices:
     """Labels numbered as they first appear, so that renaming samples leaves the model as it is."""
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(label, len(numbers)) for label in labels], dtype=np.intp)
@@ -96,12 +100,11 @@ def _in_order(labels: Sequence[str]) -> Indices:
 def _days(data: Dataset, times: Floats) -> Indices | None:
     """Each sample's first UTC day, unless holding out a day would leave too little of some target or class."""
     first = np.full(data.samples.max() + 1, np.inf)
-    np.fmin.at(first, data.samples, times // DAY)
+    np.fmin.at(first, data.samples, times // DAY_SECONDS)
     days = codes(first)
     for rows in data.strata().T:
         counts = np.bincount(days[np.unique(data.samples[rows])], minlength=1)
-        if np.count_nonzero(counts) < 3 or counts.sum() - counts.max() < max(
-            FEWEST_SAMPLES, 0.4 * counts.sum()
-        ):
+        needed = max(FEWEST_SAMPLES, 0.4 * counts.sum())
+        if np.count_nonzero(counts) < 3 or counts.sum() - counts.max() < needed:
             return None
     return days[data.samples]

@@ -7,7 +7,7 @@ import pytest
 from joblib import parallel_config
 from threadpoolctl import threadpool_limits
 
-from milkwatch.calibration import cross_validation as validation
+from milkwatch.calibration import cross_validation
 from milkwatch.calibration.fitting import calibrate
 from milkwatch.calibration.recipe import Recipe, with_options
 from milkwatch.data.dataset import Dataset
@@ -16,7 +16,7 @@ from milkwatch.export import model_file as export
 from milkwatch.export.model_file import Labels, model_file
 from milkwatch.io import read_spectra
 from milkwatch.pipelines import blend
-from milkwatch.search import Evidence, Stages
+from milkwatch.search import DefaultSearch, Stages
 from milkwatch.simulate import SOLIDS, simulate_milk
 from milkwatch.train import dataset
 from milkwatch_edge.errors import InputError
@@ -75,7 +75,7 @@ def test_the_bytes_do_not_depend_on_the_threads_of_blas():
 
 
 def test_the_cards_recipe_fits_the_same_model_without_a_search(content, monkeypatch):
-    monkeypatch.delattr(Evidence, "run")
+    monkeypatch.delattr(DefaultSearch, "run")
     monkeypatch.delattr(Stages, "run")
     model = Model(content)
     again = calibrate(DATA, Recipe.model_validate(model.card.recipe))
@@ -92,7 +92,7 @@ def test_a_graph_that_disagrees_is_refused(error, monkeypatch):
 
 
 def test_a_search_that_fails_is_no_silent_best(monkeypatch):
-    monkeypatch.setattr(validation, "predict", lambda blends, x: np.full((len(x), len(blends)), np.nan))
+    monkeypatch.setattr(cross_validation, "predict", lambda blends, x: np.full((len(x), len(blends)), np.nan))
     with pytest.raises(InputError, match="found no model"):
         calibrate(DATA, QUICK)
 

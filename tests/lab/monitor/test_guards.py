@@ -81,7 +81,7 @@ def test_a_magnified_spectrum_is_not_marked_good_and_ordinary_ones_are(case):
     calibration = fitted(*simulate(100), steps)
     model, (x, y) = Model(model_file(calibration, Labels(case))), simulate(300, 1, odd=True)
     assert not (good(model, x) & wrong(model, x, y)).any()
-    unguarded = Model(model_file(replace(calibration, floors=None, departure=None), Labels(case)))
+    unguarded = Model(model_file(replace(calibration, scale_guard=None, linearity_guard=None), Labels(case)))
     assert (good(unguarded, x) & wrong(unguarded, x, y)).sum() >= 10
 
     new = simulate(1000, 2)[0]
@@ -111,7 +111,7 @@ def test_a_model_transferred_twice_keeps_its_guards():
 
 def test_a_linear_model_has_no_guard():
     calibration = fitted(*mixed(40), ["savgol", "autoscale"])
-    assert (calibration.floors, calibration.departure) == (None, None)
+    assert (calibration.scale_guard, calibration.linearity_guard) == (None, None)
 
 
 def test_a_classifier_does_not_pass_a_magnified_spectrum():

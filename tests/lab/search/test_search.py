@@ -88,7 +88,7 @@ def test_a_scored_row_reaches_neither_the_steps_nor_the_regressor(name):
 class Recorder:
     """Stands in for a Scorer, with an error that is a known function of the pipeline."""
 
-    hopeless = np.inf
+    give_up_error = np.inf
 
     def __init__(self, error=lambda steps, regressor: 0.0):
         self.error, self.seen = error, []
@@ -107,6 +107,15 @@ def test_a_grid_covers_every_combination_once():
     slots = [["none", "snv"], ["none", {"name": "savgol", "window": {"any": [5, 7]}}]]
     seen = [steps for steps, _ in explored(Stage(steps=slots, regressors=["pls"]), Grid(), Recorder())]
     assert seen == [a + b for a, b in product([(), ("snv",)], [(), ("savgol(5,2,0)",), ("savgol(7,2,0)",)])]
+
+
+def test_a_grid_refuses_a_range_and_too_many_pipelines(monkeypatch):
+    with pytest.raises(InputError, match=r"cannot cover the range of svr\.C"):
+        explored(Stage(regressors=[{"name": "svr", "C": {"low": 1, "high": 2}}]), Grid(), Recorder())
+    monkeypatch.setattr("milkwatch.search.strategies.LARGEST_GRID", 3)
+    assert len(explored(Stage(steps=[["none", "snv", "msc"]], regressors=["pls"]), Grid(), Recorder())) == 3
+    with pytest.raises(InputError, match="over 3 pipelines"):
+        explored(Stage(steps=[["none", "snv"], ["none", "bin"]], regressors=["pls"]), Grid(), Recorder())
 
 
 def test_lengths_take_at_most_one_step_from_a_family_in_either_order():

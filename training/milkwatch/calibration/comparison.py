@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import stats
 
-from milkwatch.calibration.cross_validation import attempts, errors
-from milkwatch.calibration.fitting import prepared
+from milkwatch.calibration.cross_validation import attempts, by_row, errors
+from milkwatch.calibration.fitting import prepare
 from milkwatch.calibration.recipe import Recipe
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.parallel import Progress
-from milkwatch_edge.arrays import Floats, Mask
+from milkwatch_edge.arrays import Floats
 
 ALPHA = 0.05
 
@@ -27,11 +28,11 @@ class Difference:
     mean: float
     low: float
     high: float
-    test: str
-    p: float
-    p_corrected: float
-    cohens_d: float
-    verdict: str
+    test: str = "none"
+    p: float = 1
+    p_corrected: float = 1
+    cohens_d: float = 0
+    verdict: str = "no clear difference"
 
     def __str__(self) -> str:
         return f"{self.mean:+.2g} ({self.low:+.2g} to {self.high:+.2g})"
@@ -50,20 +51,24 @@ class Score:
 
 
 def difference(ours: Floats, theirs: Floats, comparisons: int) -> Difference:
-    """A paired t-test, or Wilcoxon's signed-rank test where Shapiro-Wilk rejects normal differences."""
+    """Compare RMSEs [folds] by a paired t-test, or by Wilcoxon's where Shapiro-Wilk rejects normal differences."""
     d = ours - theirs
     if len(d) < 3 or np.ptp(d) <= 1e-9 * theirs.mean():
-        return Difference(
-            float(d.mean()), float(d.min()), float(d.max()), "none", 1, 1, 0, "no clear difference"
-        )
+        return Difference(mean=float(d.mean()), low=float(d.min()), high=float(d.max()))
     normal = stats.shapiro(d / d.std()).pvalue > ALPHA
     paired = stats.ttest_1samp(d, 0)
+    low, high = paired.confidence_interval(1 - ALPHA)
     p = float(paired.pvalue if normal else stats.wilcoxon(d).pvalue)
-    corrected, (low, high) = min(1.0, p * comparisons), paired.confidence_interval(1 - ALPHA)
-    verdict = "no clear difference" if corrected >= ALPHA else "better" if d.mean() < 0 else "worse"
-    test = "paired t" if normal else "Wilcoxon"
+    direction = "better" if d.mean() < 0 else "worse"
     return Difference(
-        float(d.mean()), float(low), float(high), test, p, corrected, float(d.mean() / d.std(ddof=1)), verdict
+        mean=float(d.mean()),
+        low=float(low),
+        high=float(high),
+        test="paired t" if normal else "Wilcoxon",
+        p=p,
+        p_corrected=min(1.0, p * comparisons),
+        cohens_d=float(d.mean() / d.std(ddof=1)),
+        verdict=direction if p * comparisons < ALPHA else "no clear difference",
     )
 
 
@@ -74,10 +79,15 @@ def compare(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> list[Score]:
-    """Each recipe's whole search runs in each fold. The first recipe is what the others are tested against."""
-    data, _, splits = prepared(given, folds, seed)
-    predicted = {name: _held_out(name, recipe, data, splits, progress) for name, recipe in recipes.items()}
-    scores, comparisons = [], (len(recipes) - 1) * len(data.targets)
+    """Score each recipe on each target, and test it against the first recipe. The whole search runs in each fold."""
+    data, _, splits = prepare(given, folds, seed)
+    predicted = {}
+    for name, recipe in recipes.items():
+        named = partial(_named_progress, progress, name) if progress else None
+        results = attempts(recipe, recipe.window(data).onto(data), splits, named)
+        predicted[name] = by_row(data, splits, (result.predicted for result in results))
+    comparisons = (len(recipes) - 1) * len(data.targets)
+    scores = []
     for j, (target, y) in enumerate(zip(data.targets, data.y.T, strict=True)):
         scored = [held for held in splits if not np.isnan(y[held]).all()]
         by_fold = [
@@ -87,17 +97,10 @@ def compare(
         for (name, values), rmse in zip(predicted.items(), by_fold, strict=True):
             against = None if rmse is by_fold[0] else difference(rmse, by_fold[0], comparisons)
             overall = errors(values[:, j], y)
-            scores.append(Score(target, name, overall.rmse, overall.median_absolute, rmse.tolist(), against))
+            summary = {"rmse": overall.rmse, "median_absolute": overall.median_absolute}
+            scores.append(Score(target, name, **summary, fold_rmse=rmse.tolist(), difference=against))
     return scores
 
 
-def _held_out(
-    name: str, recipe: Recipe, data: Dataset, splits: list[Mask], progress: Progress | None
-) -> Floats:
-    named = (lambda stage, done, total: progress(f"{name}: {stage}", done, total)) if progress else None
-    predicted = np.empty(data.y.shape)
-    for held, outcome in zip(
-        splits, attempts(recipe, recipe.window(data).onto(data), splits, named), strict=True
-    ):
-        predicted[held] = outcome.predicted
-    return predicted
+def _named_progress(progress: Progress, name: str, stage: str, done: int, total: int) -> None:
+    progress(f"{name}: {stage}", done, total)

@@ -1,117 +1,121 @@
-"""Errors on rows that neither the screening nor the search has seen."""
+"""Nested cross-validation: errors on rows that neither the screening nor the search has seen."""
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import batched
 from typing import Self
 
 import numpy as np
 
 from milkwatch.calibration.recipe import Recipe
 from milkwatch.data.dataset import Dataset
-from milkwatch.monitor.guards import stand_in
+from milkwatch.monitor.guards import linear_surrogate
 from milkwatch.numerics.parallel import Progress, across_cores
 from milkwatch.pipelines.blend import Blend, predict, sharing_steps
-from milkwatch.screening import Exclusion, without
+from milkwatch.screening import Exclusion, kept_rows, without
 from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.card import Errors
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    """What the recipe made of some rows, and its predictions [held rows, targets] for the others."""
+class FoldResult:
+    """A recipe's screening and search of the training rows, and its predictions [held rows, targets]."""
 
     exclusions: list[Exclusion]
     blends: list[Blend]
     tried: list[list[tuple[str, float]]]
     predicted: Floats
-    constants: Floats  # [2, targets]: the mean and the median of the references it was given
 
-    def only(self, targets: list[int]) -> Outcome:
-        blends, tried = [self.blends[j] for j in targets], [self.tried[j] for j in targets]
-        return Outcome(self.exclusions, blends, tried, self.predicted[:, targets], self.constants[:, targets])
+    def only(self, targets: list[int]) -> FoldResult:
+        blends = [self.blends[j] for j in targets]
+        tried = [self.tried[j] for j in targets]
+        return FoldResult(self.exclusions, blends, tried, self.predicted[:, targets])
 
 
 @dataclass(frozen=True, eq=False)
-class Validation:
-    """The recipe's `final` outcome on all of `data`, and its `trials` without each of `splits`."""
+class CrossValidation:
+    """A recipe's `final` result on all of `data`, and its result in the `folds` that hold out each of `splits`."""
 
     data: Dataset
     splits: list[Mask]
-    final: Outcome
-    trials: list[Outcome]
+    final: FoldResult
+    folds: list[FoldResult]
 
     @classmethod
     def of(cls, recipe: Recipe, data: Dataset, splits: list[Mask], progress: Progress | None) -> Self:
-        final, *trials = attempts(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
-        return cls(data, splits, final, trials)
+        final, *folds = attempts(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
+        return cls(data, splits, final, folds)
 
-    def only(self, targets: list[int]) -> Validation:
-        trials = [trial.only(targets) for trial in self.trials]
-        return Validation(self.data.only(targets), self.splits, self.final.only(targets), trials)
+    def only(self, targets: list[int]) -> CrossValidation:
+        folds = [fold.only(targets) for fold in self.folds]
+        return CrossValidation(self.data.only(targets), self.splits, self.final.only(targets), folds)
 
     @cached_property
-    def _screened(self) -> tuple[Dataset, Mask]:
+    def clean(self) -> Dataset:
+        """The data after the final screening."""
         return without(self.data, self.final.exclusions)
 
-    @property
-    def clean(self) -> Dataset:
-        """What the final screening left."""
-        return self._screened[0]
-
-    @property
-    def sound(self) -> Mask:
-        """The rows that are in `clean`."""
-        return self._screened[1]
+    @cached_property
+    def kept(self) -> Mask:
+        """[rows]: those of `data` that are in `clean`."""
+        return kept_rows(self.data, self.final.exclusions)
 
     @property
     def clean_splits(self) -> list[Mask]:
-        return [held[self.sound] for held in self.splits if held[self.sound].any()]
+        return [held[self.kept] for held in self.splits if held[self.kept].any()]
 
     @property
     def predicted(self) -> Floats:
-        """[rows, targets], each from the trial that never saw the row."""
-        return self._gathered(lambda _, trial: trial.predicted)
+        """[rows, targets], each from the fold that held the row out."""
+        return by_row(self.data, self.splits, (fold.predicted for fold in self.folds))
 
-    @property
-    def constants(self) -> Floats:
-        """[rows, 2, targets]: the mean and the median without each row's fold."""
-        return self._gathered(lambda _, trial: trial.constants, 2)
+    def baseline(self, average: Callable[..., Floats]) -> Floats:
+        """[rows, targets]: the `average` of the training references, in the fold that held each row out."""
+        averages = (
+            average(_training_set(self.data, held, fold.exclusions).y, axis=0)
+            for held, fold in zip(self.splits, self.folds, strict=True)
+        )
+        return by_row(self.data, self.splits, averages)
 
     def departures(self) -> Floats:
-        """`predicted`, less the predictions of linear stand-ins that never saw the row either."""
+        """[rows, targets]: `predicted`, minus the predictions of linear surrogates fitted in the same folds."""
+        departures = self.predicted
+        for held, fold in zip(self.splits, self.folds, strict=True):
+            surrogate, _ = linear_surrogate(fold.blends, _training_set(self.data, held, fold.exclusions))
+            departures[held] -= surrogate(self.data.x[held])
+        return departures
 
-        def departure(held: Mask, trial: Outcome) -> Floats:
-            line, _ = stand_in(trial.blends, without(self.data.take(~held), trial.exclusions)[0])
-            differences: Floats = trial.predicted - line(self.data.x[held])
-            return differences
 
-        return self._gathered(departure)
-
-    def _gathered(self, measure: Callable[[Mask, Outcome], Floats], *shape: int) -> Floats:
-        rows = np.empty((len(self.data), *shape, len(self.data.targets)))
-        for held, trial in zip(self.splits, self.trials, strict=True):
-            rows[held] = measure(held, trial)
-        return rows
+def by_row(data: Dataset, splits: list[Mask], values: Iterable[Floats]) -> Floats:
+    """Each split's values for its held rows, as one table [rows, targets]."""
+    table = np.empty(data.y.shape)
+    for held, part in zip(splits, values, strict=True):
+        table[held] = part
+    return table
 
 
 def attempts(
     recipe: Recipe, data: Dataset, splits: Sequence[Mask], progress: Progress | None = None
-) -> list[Outcome]:
+) -> list[FoldResult]:
     """For each split: screen and search without its rows, then predict them. `data` is within the recipe's ranges."""
     if not data.targets:
-        return [Outcome([], [], [], data.y[held], np.empty((2, 0))) for held in splits]
-    data, everything = replace(data, seed=recipe.seed), list(range(len(data.targets)))
+        return [FoldResult(exclusions=[], blends=[], tried=[], predicted=data.y[held]) for held in splits]
+    data = replace(data, seed=recipe.seed)
+    screenings = [(recipe, data, held) for held in splits]
+    screened = across_cores("Screening, training set", _screen, screenings, threads=True, progress=progress)
     shared = recipe.search.shares_work
-    batches = [everything] if shared else [[target] for target in everything]
-    screened = across_cores(
-        "Screening, training set", _screen, [(recipe, data, held) for held in splits], True, progress
-    )
+    targets = list(range(len(data.targets)))
+    batches = [targets] if shared else [[target] for target in targets]
     tasks = [(recipe, data, *pair, batch) for pair in zip(splits, screened, strict=True) for batch in batches]
-    done = iter(across_cores("Searching and validating, search", _search, tasks, shared, progress))
-    return [_joined([next(done) for _ in batches]) for _ in splits]
+    done = across_cores("Searching and validating, search", _search, tasks, threads=shared, progress=progress)
+    return [_joined(parts) for parts in batched(done, len(batches), strict=True)]
+
+
+def _training_set(data: Dataset, held: Mask, exclusions: list[Exclusion]) -> Dataset:
+    return without(data.take(~held) if held.any() else data, exclusions)
 
 
 def _screen(recipe: Recipe, data: Dataset, held: Mask) -> list[Exclusion]:
@@ -120,39 +124,31 @@ def _screen(recipe: Recipe, data: Dataset, held: Mask) -> list[Exclusion]:
 
 def _search(
     recipe: Recipe, data: Dataset, held: Mask, exclusions: list[Exclusion], targets: list[int]
-) -> Outcome:
-    train = without(data.take(~held) if held.any() else data, exclusions)[0].only(targets)
+) -> FoldResult:
+    train = _training_set(data, held, exclusions).only(targets)
     try:
         found = recipe.search.run(train.averaged() if recipe.average_replicates else train)
     except np.linalg.LinAlgError as error:
         raise InputError(f"the search found no model that these spectra support ({error})") from None
     blends = [each.blend for each in found]
-    if not recipe.search.shares_work:  # as they come from another process: an array's layout affects rounding
+    if not recipe.search.shares_work:
+        # Pickling can change an array's layout, and so its rounding. One process must give the same bytes as many.
         blends = pickle.loads(pickle.dumps(blends))
     predicted = predict(blends, data.x[held]) if held.any() else np.empty((0, len(blends)))
     if not np.isfinite(predicted).all():
         raise InputError("the search found no model that gives finite predictions for held-out spectra")
-    return Outcome(
-        exclusions,
-        blends,
-        [each.tried for each in found],
-        predicted,
-        np.array([np.nanmean(train.y, axis=0), np.nanmedian(train.y, axis=0)]),
-    )
+    return FoldResult(exclusions, blends, [each.tried for each in found], predicted)
 
 
-def _joined(parts: list[Outcome]) -> Outcome:
-    return Outcome(
-        parts[0].exclusions,
-        sharing_steps([blend for part in parts for blend in part.blends]),
-        [tried for part in parts for tried in part.tried],
-        np.hstack([part.predicted for part in parts]),
-        np.hstack([part.constants for part in parts]),
-    )
+def _joined(parts: Sequence[FoldResult]) -> FoldResult:
+    """One fold's results for separate targets, as one."""
+    blends = sharing_steps([blend for part in parts for blend in part.blends])
+    tried = [tried for part in parts for tried in part.tried]
+    return FoldResult(parts[0].exclusions, blends, tried, np.hstack([part.predicted for part in parts]))
 
 
 def errors(predicted: Floats, reference: Floats) -> Errors:
-    """The figures for the rows [n] that have a reference."""
+    """The error statistics of predictions [n], over the rows that have a reference."""
     known = ~np.isnan(reference)
     e = predicted[known] - reference[known]
     return Errors(

@@ -12,7 +12,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.io.settings import Input
 from milkwatch.monitor.limits import Monitoring
 from milkwatch.screening import Screening
-from milkwatch.search import AnySearch, Evidence
+from milkwatch.search import AnySearch, DefaultSearch
 from milkwatch.section import Section
 from milkwatch.steps import Ranges
 from milkwatch_edge.axis import AxisUnit, Signal
@@ -24,7 +24,7 @@ LARGEST_BYTES = 1 << 20
 
 
 class Units(Section):
-    """What a table may not say. `targets` gives units by name, and `default` that of any other target."""
+    """The units to use where a table gives none. `targets` gives them by name, and `default` for any other."""
 
     axis: AxisUnit | None = None
     signal: Signal | None = None
@@ -33,8 +33,9 @@ class Units(Section):
 
 
 class Recipe(Section):
-    """`folds` outer folds give the reported errors. `unpredictable` is what to do with a target that fails in them.
+    """How to calibrate; docs/recipes.md explains every key.
 
+    `folds` outer folds give the reported errors, and `unpredictable` is what to do with a target that fails in them.
     Channels outside `keep`, or inside `exclude`, play no part in the model or its monitor.
     """
 
@@ -47,7 +48,7 @@ class Recipe(Section):
     input: Input | None = None
     units: Units = Units()
     screening: Screening = Screening()
-    search: Annotated[AnySearch, Field(discriminator="name")] = Evidence()
+    search: Annotated[AnySearch, Field(discriminator="name")] = DefaultSearch()
     classification: Classification | None = None
     monitor: Monitoring = Monitoring()
 
@@ -60,7 +61,7 @@ class Recipe(Section):
 
 
 def read_recipe(path: str | Path) -> Recipe:
-    """A TOML recipe; or, from a model file, the recipe that its search ended on."""
+    """Read a TOML recipe, or from a model file the recipe that its search ended on."""
     if Path(path).suffix.lower() == ".onnx":
         return _validated(Model.load(path).card.recipe, str(path))
     try:

@@ -1,1 +1,1 @@
-"""A calibration as a model file: one ONNX graph and its card, proven against the Python pipeline."""
+"""A calibration as a model file: one ONNX graph and its card, checked against the Python pipeline."""

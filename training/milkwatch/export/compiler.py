@@ -19,46 +19,46 @@ from milkwatch_edge.model.runner import INPUT
 
 
 def graph(calibration: Calibration) -> onnx.ModelProto:
+    """The graph from raw spectra [N, channels] to the outputs of the model file."""
     x = ndx.argument(shape=("N", len(calibration.data.axis)), dtype=ndx.float64)
     outputs = calibration.outputs(x, folded, folded_projection)
     return ndx.build({INPUT: x}, outputs)
 
 
-def _after(trunk: Chain, reached: dict[Chain, Array], scales: Scales | None) -> Array:
-    """The spectra after a trunk. `reached` holds the trunks computed so far, the empty one at least."""
-    if trunk not in reached:
+def _apply_trunk(trunk: Chain, computed: dict[Chain, Array], scales: Scales | None) -> Array:
+    """The spectra after a trunk. `computed` holds the trunks computed so far, the empty one at least."""
+    if trunk not in computed:
         before, maps = split(trunk[:-1])
-        z = _after(before, reached, scales)
-        reached[trunk] = applied(trunk[-1], reduce(Affine.then, maps)(z) if maps else z, scales)
-    return reached[trunk]
+        z = _apply_trunk(before, computed, scales)
+        computed[trunk] = applied(trunk[-1], reduce(Affine.then, maps)(z) if maps else z, scales)
+    return computed[trunk]
 
 
 def folded_projection(steps: Chain, projection: Affine, x: Array, scales: Scales | None = None) -> Array:
+    """Spectra x after the steps and the projection, with the affine steps at the end folded into the projection."""
     trunk, maps = split(steps)
-    return folded_into(maps, projection)(_after(trunk, {(): x}, scales))
+    return folded_into(maps, projection)(_apply_trunk(trunk, {(): x}, scales))
 
 
 def folded(blends: Sequence[Blend], x: Array, scales: Scales | None = None) -> Array:
     """The blends' predictions [N, targets]. Each trunk is computed once, and its linear members are one matrix."""
-    xp, after = x.__array_namespace__(), partial(_after, reached={(): x}, scales=scales)
+    after = partial(_apply_trunk, computed={(): x}, scales=scales)
     linear: dict[Chain, list[Affine]] = defaultdict(list)
-    curved: list[tuple[Chain, Affine, Regressor, Affine]] = []
+    non_linear: list[tuple[Chain, Affine, Regressor, Affine]] = []
     for column, blend in zip(np.eye(len(blends)), blends, strict=True):
         for member in blend:
             trunk, maps = split(member.steps)
             projection = folded_into(maps, member.regressor.projection_)
-            placed = Affine.dense(member.weight * column[None])
+            to_column = Affine.dense(member.weight * column[None])
             if member.regressor.linear:
-                linear[trunk].append(projection.then(placed))
+                linear[trunk].append(projection.then(to_column))
             else:
-                curved.append((trunk, projection, member.regressor, placed))
-    terms = [
-        Affine.dense(np.sum([m.matrix for m in maps], axis=0), np.sum([m.offset for m in maps], axis=0))(
-            after(trunk)
-        )
-        for trunk, maps in linear.items()
-    ]
-    terms += [
-        placed(regressor.head(projection(after(trunk)))) for trunk, projection, regressor, placed in curved
-    ]
-    return reduce(xp.add, terms)
+                non_linear.append((trunk, projection, member.regressor, to_column))
+    terms = []
+    for trunk, maps in linear.items():
+        matrix = np.sum([m.matrix for m in maps], axis=0)
+        offset = np.sum([m.offset for m in maps], axis=0)
+        terms.append(Affine.dense(matrix, offset)(after(trunk)))
+    for trunk, projection, regressor, to_column in non_linear:
+        terms.append(to_column(regressor.head(projection(after(trunk)))))
+    return reduce(x.__array_namespace__().add, terms)

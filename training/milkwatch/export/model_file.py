@@ -1,4 +1,4 @@
-"""The model file: the compiled graph with its card, proven against the Python pipeline."""
+"""The model file: the compiled graph with its card, checked against the Python pipeline."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ LIBRARIES = ("milkwatch", "numpy", "scipy", "scikit-learn", "ndonnx", "onnx", "o
 
 @dataclass(frozen=True)
 class Labels:
-    """What the card says that the numbers cannot. `held_out_by` is what the folds kept together."""
+    """The card's descriptive fields, which a calibration lacks. `held_out_by` is what the folds kept together."""
 
     name: str
     samples: Sequence[str] | None = None
@@ -40,14 +40,14 @@ class Labels:
 def model_file(calibration: Calibration, labels: Labels) -> bytes:
     """The file's content. Raises InputError unless onnxruntime reproduces Python on the training spectra."""
     broken = [exclusion.row for exclusion in calibration.exclusions if exclusion.target is None]
-    sound = np.delete(np.arange(len(calibration.data)), broken)
+    kept = np.delete(np.arange(len(calibration.data)), broken)
     with threadpool_limits(1):  # for the same bytes on any number of cores
         proto = graph(calibration)
-        card = _card(calibration, labels, _probe(calibration.data.x, sound))
+        card = _card(calibration, labels, _probe(calibration.data.x, kept))
     content = with_card(proto, card)
     try:
         model = Model(content)
-        for rows in np.array_split(sound, len(sound) // 1000 + 1):
+        for rows in np.array_split(kept, len(kept) // 1000 + 1):
             _compare(calibration, model, calibration.data.x[rows])
     except InputError as error:
         raise InputError(
@@ -57,6 +57,7 @@ def model_file(calibration: Calibration, labels: Labels) -> bytes:
 
 
 def with_card(proto: onnx.ModelProto, card: Card) -> bytes:
+    """The bytes of a model file, with the card in the graph's metadata."""
     onnx.helper.set_model_props(proto, {METADATA_KEY: card.model_dump_json()})
     content: bytes = proto.SerializeToString()
     return content
@@ -68,43 +69,49 @@ def probe_of(x: Floats, outputs: Mapping[str, Floats]) -> Probe:
     return Probe(spectrum=tuple(x[0]), outputs=expected)
 
 
-def _probe(x: Floats, sound: Indices) -> Floats:
+def _probe(x: Floats, kept: Indices) -> Floats:
     """A training spectrum [1, channels] with a trace of noise, so that no output is mere rounding error."""
     noise = np.random.default_rng(0).standard_normal(x.shape[1])
-    probe: Floats = x[sound[:1]] + 1e-4 * x[sound[:100]].std(axis=0) * noise
+    probe: Floats = x[kept[:1]] + 1e-4 * x[kept[:100]].std(axis=0) * noise
     return probe
 
 
 def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
-    got, wanted, (t2, q) = model.run(x), calibration.outputs(x), calibration.monitor.limits
+    """Raise InputError if an output of the file differs from Python's, relative to that output's scale."""
+    wanted = calibration.outputs(x)
+    t2, q = calibration.monitor.limits
     spreads = np.nanstd(calibration.trusted, axis=0)
-    if calibration.departure:  # what it adds to Q has the predictions' rounding, over its own limits
-        gain = 1 + 2 * np.max(spreads / calibration.departure.limits)
+    if calibration.linearity_guard:  # its penalty magnifies the predictions' rounding error in Q
+        gain = 1 + 2 * np.max(spreads / calibration.linearity_guard.limits)
         q = np.where(wanted["q"] > q, gain * wanted["q"], q)
     scales = {"t2": t2, "t2_bands": t2, "q": q, "q_bands": np.reshape(q, (-1, 1)), "probabilities": 1.0}
-    for name in got:
+    for name, got in model.run(x).items():
         expected = wanted[name]
         scale = np.maximum(expected, 1) if name == "novelty" else scales.get(name, spreads)
-        worst = np.max(np.abs(got[name] - expected) / scale)
+        worst = np.max(np.abs(got - expected) / scale)
         if not worst <= AGREEMENT:
             raise InputError(f"`{name}` differs by {worst:.1e} of its scale, and {AGREEMENT:g} is allowed")
 
 
 def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
-    data, monitor, settings = calibration.data, calibration.monitor, calibration.recipe.monitor
-    watched, units = calibration.window.axis_, calibration.recipe.units
+    data = calibration.data
+    monitor = calibration.monitor
+    recipe = calibration.recipe
+    watched = calibration.window.axis_
     return Card(
         name=labels.name,
         axis=Axis(
-            values=tuple(data.axis), unit=labels.axis_unit or units.axis, signal=labels.signal or units.signal
+            values=tuple(data.axis),
+            unit=labels.axis_unit or recipe.units.axis,
+            signal=labels.signal or recipe.units.signal,
         ),
         targets=tuple(_target(calibration, j) for j in range(len(data.targets))),
         classes=calibration.identification.classes if calibration.identification else None,
         limits=Limits(
             t2=monitor.limits[0],
             q=monitor.limits[1],
-            confidence=settings.confidence,
-            monitor=settings.kind,
+            confidence=recipe.monitor.confidence,
+            monitor=recipe.monitor.kind,
             components=monitor.statistics.subspace.rotations.shape[1],
             bands=tuple((watched[band].min(), watched[band].max()) for band in monitor.statistics.bands),
         ),
@@ -125,18 +132,17 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
                 for e in calibration.exclusions
             ),
         ),
-        recipe=calibration.recipe.model_dump(mode="json", exclude_none=True),
+        recipe=recipe.model_dump(mode="json", exclude_none=True),
         versions={library: version(library) for library in LIBRARIES},
         probe=probe_of(probe, calibration.outputs(probe)),
     )
 
 
 def _target(calibration: Calibration, j: int) -> Target:
-    name, trusted, predicted = (
-        calibration.data.targets[j],
-        calibration.trusted[:, j],
-        calibration.held_out[:, j],
-    )
+    name = calibration.data.targets[j]
+    trusted = calibration.trusted[:, j]
+    predicted = calibration.held_out[:, j]
+    with_screened = np.where(np.isnan(predicted), np.nan, calibration.data.y[:, j])
     units = calibration.recipe.units
     return Target(
         name=name,
@@ -144,8 +150,6 @@ def _target(calibration: Calibration, j: int) -> Target:
         minimum=np.nanmin(trusted),
         maximum=np.nanmax(trusted),
         validation=errors(predicted, trusted),
-        validation_with_screened=errors(
-            predicted, np.where(np.isnan(predicted), np.nan, calibration.data.y[:, j])
-        ),
+        validation_with_screened=errors(predicted, with_screened),
         method=summary(calibration.blends[j]),
     )

@@ -15,25 +15,26 @@ GROWTHS = np.array([0.5, 1, 2, 4, 8])
 
 
 def distance(outputs: Mapping[str, Array], limits: Floats) -> Array:
-    """T²/limit + Q/limit, [N]."""
+    """Each spectrum's distance from the calibration [N]: T²/limit + Q/limit, for `limits` [T², Q]."""
     return outputs["t2"] / float(limits[0]) + outputs["q"] / float(limits[1])
 
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """Half-width = `widths` * sqrt(1 + `growths` * distance), for each target."""
+    """Each target's interval, whose half-width is `widths` * sqrt(1 + `growths` * distance), in the target's unit."""
 
     widths: Floats
     growths: Floats
 
     @classmethod
     def of(cls, residuals: Floats, distances: Floats, samples: list[int]) -> Self:
-        """From residuals [rows, targets], NaN where blank, and how many samples each target has.
+        """Fit to residuals [rows, targets], NaN where blank, and how many samples each target has.
 
         The growth is the likeliest under Laplace errors. The width is the conformal quantile of the scaled errors,
         or Student's bound where too few samples reach that quantile.
         """
-        widths, growths = [], []
+        widths = []
+        growths = []
         for column, count in zip(residuals.T, samples, strict=True):
             known = ~np.isnan(column)
             shapes = np.sqrt(1 + GROWTHS[:, None] * distances[known])

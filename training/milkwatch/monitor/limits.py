@@ -24,15 +24,17 @@ from milkwatch_edge.axis import runs
 BANDS = 16
 FITTED_ROWS = 1000
 MOST_COMPONENTS = 8
-WORTH = 0.85  # a component must bring the held-out residual down to this share
+LEAST_IMPROVEMENT = 0.85  # a component must bring the held-out residual down to this share
 # The most rows that are kept from shaping the subspace, so that a few extremes cannot stretch it.
 TRIMMED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Subspace:
-    """`scaling` centres the channels and divides each by its usual residual. `rotations` [p, k] then give
-    uncorrelated scores of variance one, and `loadings` [k, p] rebuild the scaled spectrum from those."""
+    """A PCA or PLS model of k components. `scaling` centres the p channels and divides each by its usual residual.
+
+    `rotations` [p, k] then give uncorrelated scores of variance one, and `loadings` [k, p] rebuild the scaled spectrum.
+    """
 
     scaling: Affine
     rotations: Floats
@@ -47,10 +49,10 @@ class Subspace:
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """T² is the sum of the squared scores. Q is the sum of the squared residuals, plus that of their fourth
-    differences times `roughness` [p - 4]; each half is about 1 in training.
+    """Computes `t2` and `q` [N] of spectra [N, p], and their contributions `t2_bands` and `q_bands` [N, bands].
 
-    Most of a good spectrum's residual is smooth. The second half keeps a spike or noise from hiding in it.
+    T² is the sum of the squared scores. Q is the sum of the squared residuals, plus that of their fourth differences
+    times `roughness` [p - 4], which finds a spike or noise in a smooth residual. Each half is about 1 in training.
     """
 
     subspace: Subspace
@@ -58,25 +60,26 @@ class Statistics:
     bands: list[slice]
 
     def __call__(self, x: Array) -> dict[str, Array]:
-        xp, (scores, residuals) = namespace(x), self.subspace.parts(x)
+        xp = namespace(x)
+        scores, residuals = self.subspace.parts(x)
         membership = np.zeros((len(self.subspace.rotations), len(self.bands)))
         for column, band in enumerate(self.bands):
             membership[band, column] = 1
         q_bands = product(residuals * residuals, membership)
         if self.roughness.size:
-            bends = _bends(residuals)
-            q_bands = q_bands + product(bends * bends, self.roughness[:, None] * membership[2:-2])
-        spreading, owners = self._spreading()
-        spread = product(scores, spreading)
+            differences = _fourth_differences(residuals)
+            q_bands = q_bands + product(differences * differences, self.roughness[:, None] * membership[2:-2])
+        to_terms, band_of_term = self._t2_contributions()
+        terms = product(scores, to_terms)
         return {
             "t2": xp.sum(scores * scores, axis=1),
             "q": xp.sum(q_bands, axis=1),
             "q_bands": q_bands,
-            "t2_bands": product(spread * spread, owners),
+            "t2_bands": product(terms * terms, band_of_term),
         }
 
-    def _spreading(self) -> tuple[Floats, Floats]:
-        """A map [k, m] of the scores to terms whose squares sum to T², and the band [m, bands] that owns each.
+    def _t2_contributions(self) -> tuple[Floats, Floats]:
+        """A map [k, m] of the scores to terms whose squares sum to T², and the band [m, bands] of each term.
 
         The orthonormal map nearest to the rotations spreads T² over the channels. A band's triangular factor of it
         gives the same sum of squares in k terms, however many channels it has.
@@ -86,7 +89,7 @@ class Statistics:
         return np.vstack(factors).T, np.repeat(np.eye(len(factors)), list(map(len, factors)), axis=0)
 
 
-def _bends(x: Array) -> Array:
+def _fourth_differences(x: Array) -> Array:
     for _ in range(4):
         x = x[:, 1:] - x[:, :-1]
     return x
@@ -94,7 +97,7 @@ def _bends(x: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Monitor:
-    """`limits` is [T², Q]. `held_out` [rows, 2] is each training row's pair, from a fit without its fold."""
+    """A fitted monitor. `limits` is [T², Q], and `held_out` [rows, 2] each training row's pair without its fold."""
 
     statistics: Statistics
     held_out: Floats
@@ -102,14 +105,14 @@ class Monitor:
 
 
 class Monitoring(Section):
-    """`confidence` is the share of good new spectra that pass each of the two limits."""
+    """The monitor's settings. `confidence` is the share of good new spectra that pass each of the two limits."""
 
     kind: Literal["pca", "pls"] = "pca"
     components: int | None = Field(default=None, ge=1)
     confidence: float = Field(default=0.99, ge=0.5, lt=1)
 
     def fit(self, data: Dataset, splits: list[Mask]) -> Monitor:
-        """`splits` are the folds whose held-out statistics set the limits."""
+        """Fit the monitor, and set its limits from the statistics of the rows that `splits` hold out."""
         most = min(len(np.unique(data.samples[~held])) - 2 for held in splits)
         count = max(1, min(self.components or self._components(data), most, len(data.axis) - 1))
         held_out = np.empty((len(data), 2))
@@ -121,7 +124,7 @@ class Monitoring(Section):
         return Monitor(self._statistics(data, count), held_out, limits)
 
     def _components(self, data: Dataset) -> int:
-        """Add components while they help to explain other samples. Each needs five samples to stand on."""
+        """The number of components that best explains held-out samples, with at most one for every five samples."""
         data = data.averaged().at_most(300)
         most = max(1, min(MOST_COMPONENTS, len(data) // 5, len(data.axis) // 3))
         logs = np.zeros(most)
@@ -132,7 +135,7 @@ class Monitoring(Section):
                 logs[k] += np.log((residuals**2).sum(axis=1) + 1e-300).sum() / len(data)
                 if k < scores.shape[1]:
                     residuals += np.outer(scores[:, k], subspace.loadings[k])
-        return int(np.argmin(logs - np.log(WORTH) * np.arange(most))) + 1
+        return int(np.argmin(logs - np.log(LEAST_IMPROVEMENT) * np.arange(most))) + 1
 
     def _statistics(self, data: Dataset, count: int) -> Statistics:
         data = data.at_most(FITTED_ROWS)
@@ -145,10 +148,11 @@ class Monitoring(Section):
             t2 = (centred @ np.linalg.pinv(np.atleast_2d(np.cov(scores[ordinary].T))) * centred).sum(axis=1)
         if not ordinary.all():
             subspace = self._subspace(data.take(ordinary), count)
-        return Statistics(subspace, _weights(_bends(subspace.parts(data.x[ordinary])[1])), _bands(data.axis))
+        _, residuals = subspace.parts(data.x[ordinary])
+        return Statistics(subspace, _weights(_fourth_differences(residuals)), _bands(data.axis))
 
     def _subspace(self, data: Dataset, count: int) -> Subspace:
-        """Fitted twice: the first fit's residuals show how noisy each channel is."""
+        """Fit the subspace twice: the first fit's residuals show how noisy each channel is."""
         mean = data.x.mean(axis=0)
         z = data.x - mean
         rotations, loadings = self._directions(z, data.y, count)
@@ -157,10 +161,8 @@ class Monitoring(Section):
 
     def _directions(self, z: Floats, y: Floats, count: int) -> tuple[Floats, Floats]:
         if self.kind == "pls":
-            standard = np.ma.filled(
-                np.ma.masked_invalid(y).anom(axis=0) / np.ma.masked_invalid(y).std(axis=0), 0
-            )
-            rotations, scores = pls(z, standard, count)
+            known = np.ma.masked_invalid(y)
+            rotations, scores = pls(z, np.ma.filled(known.anom(axis=0) / known.std(axis=0), 0), count)
             rotations = rotations[:, scores.any(axis=0)]
         else:
             principal = Principal(z, count)
@@ -180,11 +182,11 @@ def _weights(residuals: Floats, least: float = 1e-12) -> Floats:
 
 
 def limit(values: Floats, samples: int, confidence: float) -> float:
-    """What `confidence` of new values stay under, given held-out ones from this many samples.
+    """The limit that a share `confidence` of new values stay under, given held-out `values` [n] from `samples` samples.
 
     It is their quantile, or if larger the prediction bound of the log-normal distribution with their median and 90th
     percentile, which a small set needs. Values over twice that bound are left out of the quantile: a few
-    extreme samples must not blind the monitor to everything else.
+    extreme samples must not raise the limit until nothing is flagged.
     """
     centre, upper = np.quantile(np.log(np.maximum(values, 1e-6)), [0.5, 0.9], method="median_unbiased")
     spread = (upper - centre) / ndtri(0.9)
@@ -194,13 +196,12 @@ def limit(values: Floats, samples: int, confidence: float) -> float:
 
 
 def _bands(axis: Floats) -> list[slice]:
-    """About `BANDS` equal stretches, none across a gap unless the axis is mostly gaps."""
-    stretches = runs(axis) if len(runs(axis)) <= BANDS else [slice(0, len(axis))]
+    """About `BANDS` equal segments, none across a gap unless the axis is mostly gaps."""
+    segments = runs(axis) if len(runs(axis)) <= BANDS else [slice(0, len(axis))]
     bands = []
-    for run in stretches:
+    for run in segments:
         points = run.stop - run.start
         count = min(points, max(1, round(BANDS * points / len(axis))))
-        bands += [
-            slice(a, b) for a, b in pairwise((run.start + np.arange(count + 1) * points // count).tolist())
-        ]
+        edges = [run.start + band * points // count for band in range(count + 1)]
+        bands += [slice(start, stop) for start, stop in pairwise(edges)]
     return bands

@@ -17,6 +17,8 @@ LEAST_WEIGHT = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Member:
+    """One pipeline of a blend: fitted steps, a fitted regressor and its weight."""
+
     steps: Chain
     regressor: Regressor
     weight: float = 1.0
@@ -34,14 +36,14 @@ Blend = tuple[Member, ...]
 
 
 def predict(blends: Sequence[Blend], x: Floats, scales: Scales | None = None) -> Floats:
-    """[N, channels] -> [N, targets]. What the steps divided by is noted in `scales`."""
+    """The blends' predictions [N, targets] for spectra [N, channels]. `scales` collects what the steps divide by."""
     return np.column_stack(
         [sum(member.weight * member.predict(x, scales) for member in blend) for blend in blends]
     )
 
 
 def sharing_steps(blends: Sequence[Blend]) -> list[Blend]:
-    """The blends of one data set, with like steps that were fitted apart made one, so that they compile once."""
+    """The blends of one data set, with equal steps that were fitted separately made one object, which compiles once."""
     known: dict[str, Step] = {}
 
     def shared(steps: Chain) -> Iterator[Step]:
@@ -54,9 +56,11 @@ def sharing_steps(blends: Sequence[Blend]) -> list[Blend]:
 
 
 def summary(blend: Blend) -> str:
-    first = max(blend, key=lambda member: member.weight)
-    pipeline = f"{describe(first.steps)} > {first.regressor if len(blend) == 1 else first.regressor.name}"
-    return pipeline if len(blend) == 1 else f"blend of {len(blend)}, {first.weight:.0%} {pipeline}"
+    """One line that names the blend's largest member."""
+    largest = max(blend, key=lambda member: member.weight)
+    if len(blend) == 1:
+        return f"{describe(largest.steps)} > {largest.regressor}"
+    return f"blend of {len(blend)}, {largest.weight:.0%} {describe(largest.steps)} > {largest.regressor.name}"
 
 
 def blended(members: Sequence[Member], residuals: Floats, shares: Floats, shrinkage: float) -> Blend:

@@ -1,4 +1,4 @@
-"""Views of a data set: chains of steps, each fitted once however many chains start with it."""
+"""Chains of steps, and views: a data set after a fitted chain."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ def describe(chain: Sequence[Step]) -> str:
 
 
 def through(chain: Sequence[Step], x: Floats, scales: Scales | None = None) -> Floats:
+    """Spectra [N, channels] after the fitted steps. `scales` collects what they divide by."""
     for step in chain:
         x = applied(step, x, scales)
     return x
@@ -29,7 +30,7 @@ def projected(chain: Chain, projection: Affine, x: Floats, scales: Scales | None
 
 
 def split(steps: Chain) -> tuple[Chain, list[Affine]]:
-    """The trunk, which ends with the last step that is not affine, and the maps after it."""
+    """A chain's trunk, which ends with its last step that is not affine, and the affine maps after it."""
     tail: list[Affine] = []
     while steps and isinstance(steps[-1], AffineStep):
         tail.insert(0, steps[-1].affine_)
@@ -59,13 +60,16 @@ class Views:
     """
 
     def __init__(self, data: Dataset, held: Mask | None = None, whole: Views | None = None) -> None:
-        self.data, self._held, self._whole = data, held, whole
+        self.data = data
+        self._held = held
+        self._whole = whole
         self._fitted: dict[str, Step] = {}
         self._path: list[tuple[str, View]] = []
 
     def __call__(self, chain: Sequence[Step], target: int = 0) -> View:
-        """`target` is the one that supervised steps learn from."""
-        key, view = "", View((), self.data)
+        """Fit the chain and apply it. Supervised steps learn from the target at index `target`."""
+        key = ""
+        view = View((), self.data)
         for depth, step in enumerate(chain):
             key += f"{step.spec()}{target if step.supervised else ''}"
             if depth < len(self._path) and self._path[depth][0] == key:

@@ -8,8 +8,8 @@ from pydantic import Field
 from milkwatch.data.dataset import Dataset
 from milkwatch.data.folds import folds
 from milkwatch.monitor.limits import Monitoring
-from milkwatch.screening.references import FEWEST, Opinion, opinions
-from milkwatch.screening.spectra import Oddness
+from milkwatch.screening.references import FEWEST_TO_SCREEN, check_references
+from milkwatch.screening.spectra import SpectralOutliers
 from milkwatch.section import Section
 from milkwatch_edge.arrays import Mask
 
@@ -23,22 +23,25 @@ class Exclusion:
     reason: str
 
 
-def without(data: Dataset, exclusions: list[Exclusion]) -> tuple[Dataset, Mask]:
-    """The data with wrong references blank and broken spectra dropped, and which rows remain."""
-    y, kept = data.y.copy(), np.ones(len(data), dtype=bool)
+def kept_rows(data: Dataset, exclusions: list[Exclusion]) -> Mask:
+    """[rows]: those whose spectrum is not excluded."""
+    return ~np.isin(np.arange(len(data)), [e.row for e in exclusions if e.target is None])
+
+
+def without(data: Dataset, exclusions: list[Exclusion]) -> Dataset:
+    """The data with NaN for the excluded references, and without the rows of the excluded spectra."""
+    cleaned = replace(data, y=data.y.copy())
     for exclusion in exclusions:
-        if exclusion.target is None:
-            kept[exclusion.row] = False
-        elif exclusion.target in data.targets:
-            y[exclusion.row, data.targets.index(exclusion.target)] = np.nan
-    cleaned = replace(data, y=y)
-    return cleaned if kept.all() else cleaned.take(kept), kept
+        if exclusion.target in data.targets:
+            cleaned.y[exclusion.row, data.targets.index(exclusion.target)] = np.nan
+    kept = kept_rows(data, exclusions)
+    return cleaned if kept.all() else cleaned.take(kept)
 
 
 class Screening(Section):
-    """A reference is wrong when it is `threshold` SDs from what every good view of its spectrum predicts.
+    """Finds broken `spectra`, and `references` that are `threshold` SDs from what every good view predicts.
 
-    With `monitor`, a spectrum also goes if it is beyond either of that monitor's limits when it is held out.
+    With `monitor`, a spectrum is also excluded if it is beyond either of that monitor's limits when it is held out.
     """
 
     spectra: bool = True
@@ -47,37 +50,31 @@ class Screening(Section):
     monitor: Monitoring | None = None
 
     def run(self, data: Dataset) -> list[Exclusion]:
-        if len(np.unique(data.samples)) < FEWEST:
+        if len(np.unique(data.samples)) < FEWEST_TO_SCREEN:
             return []
         exclusions = self._faults(data) if self.spectra or self.references else []
         if self.monitor:
-            exclusions += _beyond(self.monitor, *without(data, exclusions))
+            exclusions += _beyond_limits(self.monitor, without(data, exclusions), kept_rows(data, exclusions))
         return sorted(exclusions, key=lambda exclusion: exclusion.row)
 
     def _faults(self, data: Dataset) -> list[Exclusion]:
-        odd = Oddness.of(data, self.threshold)
-        heard = opinions(data, odd.far, self.threshold)
-        genuine = odd.far & np.any([opinion.extreme for opinion in heard], axis=0)
-        broken = _broken(odd, heard, genuine) & self.spectra
-        exclusions = [Exclusion(row, None, odd.reason(row)) for row in np.flatnonzero(broken).tolist()]
-        for name, y, opinion in zip(data.targets, data.y.T, heard, strict=True):
-            for row in np.flatnonzero(opinion.wrong & ~broken & ~genuine & self.references).tolist():
-                said = f"{opinion.predicted[row]:.4g} ± {2 * opinion.sd:.2g}"
-                reason = f"the reference is {y[row]:.4g}, but the spectrum says {said}"
+        outliers = SpectralOutliers.of(data, self.threshold)
+        checks = check_references(data, outliers.far, self.threshold)
+        genuine = outliers.far & np.any([check.extreme for check in checks], axis=0)
+        mispredicted = outliers.far & np.any([check.wrong for check in checks], axis=0)
+        wrong_gain = (outliers.gains != 1) & ~np.any([check.extreme_in_raw for check in checks], axis=0)
+        noisy = outliers.misshapen & outliers.rough  # no composition explains a spike or noise
+        broken = (((outliers.misshapen | mispredicted) & ~genuine) | noisy | wrong_gain) & self.spectra
+        exclusions = [Exclusion(row, None, outliers.reason(row)) for row in np.flatnonzero(broken).tolist()]
+        for name, y, check in zip(data.targets, data.y.T, checks, strict=True):
+            for row in np.flatnonzero(check.wrong & ~broken & ~genuine & self.references).tolist():
+                predicted = f"{check.predicted[row]:.4g} ± {2 * check.sd:.2g}"
+                reason = f"the reference is {y[row]:.4g}, but the spectrum says {predicted}"
                 exclusions.append(Exclusion(row, name, reason))
         return exclusions
 
 
-def _broken(odd: Oddness, heard: list[Opinion], genuine: Mask) -> Mask:
-    """`genuine` marks the far spectra that an extreme reference explains."""
-    misread = odd.far & np.any([opinion.wrong for opinion in heard], axis=0)
-    dimmed = (odd.gains != 1) & ~np.any([opinion.literal for opinion in heard], axis=0)
-    noisy = odd.misshapen & odd.rough  # no composition explains a spike or noise
-    broken: Mask = (odd.misshapen | misread) & ~genuine | noisy | dimmed
-    return broken
-
-
-def _beyond(settings: Monitoring, rest: Dataset, kept: Mask) -> list[Exclusion]:
+def _beyond_limits(settings: Monitoring, rest: Dataset, kept: Mask) -> list[Exclusion]:
     """The rows over a limit when they are held out. `kept` marks the rows of the whole that are in `rest`."""
     monitor = settings.fit(rest, folds(rest, 5, rest.seed))
     return [

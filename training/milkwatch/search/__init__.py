@@ -1,9 +1,9 @@
 """Searches: each turns a data set into one fitted blend for each target."""
 
 from milkwatch.search.base import Fixed
-from milkwatch.search.default import Evidence
+from milkwatch.search.default import DefaultSearch
 from milkwatch.search.stages import Stages
 
-__all__ = ["AnySearch", "Evidence", "Fixed", "Stages"]
+__all__ = ["AnySearch", "DefaultSearch", "Fixed", "Stages"]
 
-AnySearch = Evidence | Fixed | Stages
+AnySearch = DefaultSearch | Fixed | Stages

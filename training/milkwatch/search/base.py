@@ -13,7 +13,7 @@ from milkwatch.section import Section
 from milkwatch_edge.errors import InputError
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """A target's blend, and the pipelines that were scored on the way, with their cross-validated errors."""
 
     blend: Blend
@@ -21,23 +21,25 @@ class Found(NamedTuple):
 
 
 class Search(Section):
-    """A search that `shares_work` takes all targets at once, in threads. Any other takes each in a process."""
+    """The base of the searches. With `shares_work`, one task takes all targets. Without, each gets a process."""
 
     shares_work: ClassVar[bool] = True
 
-    def run(self, data: Dataset) -> list[Found]:
+    def run(self, data: Dataset) -> list[SearchResult]:
         """One fitted blend for each target. It may look at nothing but `data`."""
         raise NotImplementedError
 
 
 class Pipeline(Section):
+    """Steps and a regressor, with their weight in a blend."""
+
     steps: tuple[StepSpec, ...] = ()
     regressor: RegressorSpec
     weight: float = Field(default=1.0, gt=0)
 
 
 class Fixed(Search):
-    """`targets` gives the weighted pipelines of each target by name, and `pipelines` those of any other."""
+    """Fits the pipelines that `targets` gives for each target by name, and `pipelines` for any other."""
 
     name: Literal["fixed"] = "fixed"
     pipelines: tuple[Pipeline, ...] = ()
@@ -45,22 +47,24 @@ class Fixed(Search):
 
     @classmethod
     def of(cls, names: Sequence[str], blends: Sequence[Blend]) -> Self:
-        return cls(
-            targets={
-                name: tuple(Pipeline(steps=m.steps, regressor=m.regressor, weight=m.weight) for m in blend)
-                for name, blend in zip(names, blends, strict=True)
-            }
-        )
+        """The search that fits these targets' blends again."""
+        pipelines = [
+            tuple(Pipeline(steps=m.steps, regressor=m.regressor, weight=m.weight) for m in blend)
+            for blend in blends
+        ]
+        return cls(targets=dict(zip(names, pipelines, strict=True)))
 
-    def run(self, data: Dataset) -> list[Found]:
-        views, blends = Views(data), []
+    def run(self, data: Dataset) -> list[SearchResult]:
+        views = Views(data)
+        results = []
         for target, name in enumerate(data.targets):
             if not (pipelines := self.targets.get(name, self.pipelines)):
                 raise InputError(f"the recipe has no pipeline for {name!r}; add one under search.pipelines")
-            total, members = sum(pipeline.weight for pipeline in pipelines), []
+            total = sum(pipeline.weight for pipeline in pipelines)
+            members = []
             for pipeline in pipelines:
                 view = views(pipeline.steps, target)
                 regressor = pipeline.regressor.fitted(view.data.measured([target]))
                 members.append(Member(view.steps, regressor, pipeline.weight / total))
-            blends.append(Found(tuple(members), []))
-        return blends
+            results.append(SearchResult(tuple(members), tried=[]))
+        return results

@@ -10,8 +10,8 @@ from milkwatch.pipelines.views import Chain, Views, describe
 from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.errors import InputError
 
-REMEMBERED_SPLITS = 10  # with more, keeping each one's fitted steps would take too much memory
-Model = Any  # a Regressor or a Classifier: a part with `settings` and `path`
+MOST_CACHED_SPLITS = 10  # with more, keeping each one's fitted steps would take too much memory
+Estimator = Any  # a Regressor or a Classifier: a part with `settings` and `path`
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Trial:
     """
 
     steps: Chain
-    model: Model
+    model: Estimator
     error: float
     residuals: Floats | None = None
 
@@ -31,11 +31,14 @@ class Trial:
 
 
 class Scorer:
-    """Scores pipelines on references with no blank. It gives up on one that is `give_up` times worse than the best."""
+    """Cross-validates pipelines on references with no blank. It stops one `give_up` times worse than the best."""
 
     def __init__(self, data: Dataset, splits: list[Mask], give_up: float | None = None) -> None:
-        self._data, self._splits, self.give_up = data, splits, give_up or np.inf
-        self._whole, self._views = Views(data), dict[int, Views]()
+        self.give_up = give_up or np.inf
+        self._data = data
+        self._splits = splits
+        self._whole = Views(data)
+        self._views: dict[int, Views] = {}
         self._trials: dict[str, Trial] = {}
         self._best = np.full(len(splits), np.inf)  # the best trial's squared error up to each split
         self._rows = sum(int(held.sum()) for held in splits)
@@ -54,11 +57,11 @@ class Scorer:
         return [(str(trial), trial.error) for trial in self._trials.values() if trial.error < np.inf]
 
     @property
-    def hopeless(self) -> float:
+    def give_up_error(self) -> float:
         """The error past which a pipeline is not worth more work."""
         return float(self.give_up * np.sqrt(self._best[-1] / self._rows))
 
-    def __call__(self, steps: Chain, model: Model) -> float:
+    def __call__(self, steps: Chain, model: Estimator) -> float:
         """The pipeline's root mean squared error."""
         key = f"{[part.spec() for part in (*steps, model)]}"
         if key not in self._trials:
@@ -70,11 +73,11 @@ class Scorer:
                 self._trials[key] = Trial(steps, model, np.inf)
         return self._trials[key].error
 
-    def residuals(self, split: int, steps: Chain, model: Model) -> Floats:
+    def residuals(self, split: int, steps: Chain, model: Estimator) -> Floats:
         """Predicted minus reference, [held rows x targets, settings]."""
         held = self._splits[split]
         views = self._views.get(split) or Views(self._data, held, self._whole)
-        if len(self._splits) <= REMEMBERED_SPLITS:
+        if len(self._splits) <= MOST_CACHED_SPLITS:
             self._views[split] = views
         data = views(steps).data
         if not np.isfinite(data.x).all():
@@ -82,8 +85,9 @@ class Scorer:
         residuals: Floats = model.path(data.take(~held), data.x[held]) - data.y[held, :, None]
         return residuals.reshape(-1, residuals.shape[2])
 
-    def _trial(self, steps: Chain, model: Model) -> Trial:
-        residuals, squares = [], []
+    def _trial(self, steps: Chain, model: Estimator) -> Trial:
+        residuals = []
+        squares = []
         for split, best in enumerate(self._best):
             residuals.append(self.residuals(split, steps, model))
             squares.append(np.nan_to_num((residuals[-1] ** 2).sum(axis=0), nan=np.inf, posinf=np.inf))
@@ -91,6 +95,7 @@ class Scorer:
             if not np.isfinite(totals.min()):
                 raise InputError("its predictions are not finite")
             if totals.min() > self.give_up**2 * best:
+                # The estimate assumes that it would stay as far behind the best trial as it is now.
                 return Trial(steps, model, float(np.sqrt(totals.min() / best * self._best[-1] / self._rows)))
         setting = int(totals.argmin())
         if totals[setting] < self._best[-1]:

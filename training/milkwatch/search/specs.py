@@ -15,22 +15,21 @@ from milkwatch.regressors import REGRESSORS, Regressor
 from milkwatch.section import Section
 from milkwatch.steps import STEPS, Step
 
-# Decides one thing, by its name: which of so many options, or, given 0, where from 0 to 1.
-Draw = Callable[[str, int], float]
+# Makes one named decision of a search. It returns an index below the number of options, or for None a number in [0, 1].
+Draw = Callable[[str, int | None], float]
 
 
 class Options(Section):
+    """Any one of the listed values."""
+
     any: tuple[Any, ...] = Field(min_length=1)
 
     def drawn(self, name: str, draw: Draw) -> Any:
         return self.any[int(draw(name, len(self.any)))]
 
-    def corners(self) -> tuple[Any, ...]:
-        return self.any
-
 
 class Span(Section):
-    """Any number from `low` to `high`, or any whole one if the parameter takes no others."""
+    """Any number from `low` to `high`, or any integer if the parameter takes no others."""
 
     low: float
     high: float
@@ -38,16 +37,13 @@ class Span(Section):
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
-        if not (0 if self.log else -float("inf")) < self.low < self.high:
+        if self.low >= self.high or (self.log and self.low <= 0):
             raise ValueError("low must be under high, and over 0 with log")
         return self
 
     def drawn(self, name: str, draw: Draw) -> Any:
-        at = draw(name, 0)
+        at = draw(name, None)
         return self.low * (self.high / self.low) ** at if self.log else self.low + (self.high - self.low) * at
-
-    def corners(self) -> tuple[Any, ...]:
-        return self.low, self.high
 
 
 @cache
@@ -57,16 +53,16 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 @dataclass(frozen=True)
 class Template[P: Part]:
-    """A part with some parameters `given`, and others `open`. Those in `whole` are rounded once drawn."""
+    """A part with some parameters `given`, and others `open`. Those in `integers` are rounded once drawn."""
 
     kind: type[P]
     given: dict[str, Any]
     open: dict[str, Options | Span]
-    whole: frozenset[str]
+    integers: set[str]
 
     def drawn(self, place: str, draw: Draw) -> P:
         values = {key: space.drawn(f"{place}.{key}", draw) for key, space in self.open.items()}
-        return self.part(values | {key: round(values[key]) for key in self.whole})
+        return self.part(values | {key: round(values[key]) for key in self.integers})
 
     def part(self, values: Mapping[str, Any]) -> P:
         part: P = _adapter(cast(type, self.kind)).validate_python({**self.given, **values})
@@ -77,6 +73,7 @@ class Template[P: Part]:
 
 
 def template[P: Part](noun: str, registry: Mapping[str, type[P]], spec: Any) -> Template[P]:
+    """Read and validate a recipe's `spec` of a part in `registry`. `noun` is what messages call such a part."""
     spec = spec.spec() if isinstance(spec, Part | Template) else spec
     given = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
     name = given.pop("name", None)
@@ -90,13 +87,14 @@ def template[P: Part](noun: str, registry: Mapping[str, type[P]], spec: Any) -> 
         for key, value in dict(given).items()
         if isinstance(value, Mapping)
     }
-    draft = Template(registry[name], given, spaces, frozenset())
-    draft.part({})
-    taken = {key: [getattr(draft.part({key: v}), key) for v in s.corners()] for key, s in spaces.items()}
-    whole = frozenset(
-        key for key in spaces if isinstance(spaces[key], Span) and isinstance(taken[key][0], int)
-    )
-    return Template(registry[name], given, spaces, whole)
+    result = Template(registry[name], given, spaces, integers=set())
+    result.part({})  # building a part validates its parameters
+    for key, space in spaces.items():
+        values = space.any if isinstance(space, Options) else (space.low, space.high)
+        validated = [getattr(result.part({key: value}), key) for value in values]
+        if isinstance(space, Span) and isinstance(validated[0], int):
+            result.integers.add(key)
+    return result
 
 
 def _part[P: Part](noun: str, registry: Mapping[str, type[P]], spec: Any) -> P:
@@ -111,6 +109,7 @@ def _optional_step(spec: Any) -> Template[Step] | None:
 
 
 def written(part: Part | Template[Any] | None) -> Any:
+    """A part or a template as a recipe writes it."""
     return "none" if part is None else part.spec()
 
 

@@ -1,4 +1,4 @@
-"""The ways in which a search can hold rows out. All but one keep every group whole."""
+"""The ways in which a search can hold rows out, as masks [rows]. By default each keeps every group whole."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -34,15 +34,16 @@ class Shuffle(Section):
     share: Share = 0.3
 
     def splits(self, data: Dataset) -> list[Mask]:
-        unit, rng = units(data), np.random.default_rng(data.seed)
+        rng = np.random.default_rng(data.seed)
+        unit = units(data)
         groups = int(unit.max()) + 1
-        return [rng.permutation(groups)[unit] < _held(groups, self.share) for _ in range(self.count)]
+        return [rng.permutation(groups)[unit] < _held_count(groups, self.share) for _ in range(self.count)]
 
 
 class LeaveOut(Section):
     """Every way to hold out `size` groups, samples or replicates; or `most` random ones where there are more.
 
-    By replicate, a sample's other scans stay in training, which flatters every model.
+    By replicate, a sample's other scans stay in training, so the errors are too low.
     """
 
     name: Literal["leave_out"] = "leave_out"
@@ -52,11 +53,12 @@ class LeaveOut(Section):
 
     def splits(self, data: Dataset) -> list[Mask]:
         labels = {"group": units(data), "sample": codes(data.samples), "replicate": np.arange(len(data))}
-        unit, rng = labels[self.by], np.random.default_rng(data.seed)
+        unit = labels[self.by]
         groups = int(unit.max()) + 1
         size = min(self.size, max(groups - 2, 1))
         if comb(groups, size) <= self.most:
             return [np.isin(unit, chosen) for chosen in combinations(range(groups), size)]
+        rng = np.random.default_rng(data.seed)
         return [np.isin(unit, rng.choice(groups, size, replace=False)) for _ in range(self.most)]
 
 
@@ -68,13 +70,14 @@ class KennardStone(Section):
 
     def splits(self, data: Dataset) -> list[Mask]:
         means, unit = _centroids(data)
-        return [_ranks(squareform(pdist(means.x)))[unit] >= len(means) - _held(len(means), self.share)]
+        ranks = _kennard_stone_ranks(pdist(means.x))
+        return [ranks[unit] >= len(means) - _held_count(len(means), self.share)]
 
 
 class SPXY(Section):
     """`count` folds that each span both the spectra and the references (Galvão et al., 2005).
 
-    The groups are dealt out in Kennard-Stone order, by the sum of the two distances, each over its largest.
+    Groups go to the folds in turn, in Kennard-Stone order by the sum of the two distances, each over its largest.
     """
 
     name: Literal["spxy"] = "spxy"
@@ -82,15 +85,15 @@ class SPXY(Section):
 
     def splits(self, data: Dataset) -> list[Mask]:
         means, unit = _centroids(data)
-        spectral, reference = pdist(means.x), pdist(means.y)
-        ranks = _ranks(squareform(spectral / (spectral.max() or 1) + reference / (reference.max() or 1)))
+        spectral, reference = (d / (d.max() or 1) for d in (pdist(means.x), pdist(means.y)))
+        ranks = _kennard_stone_ranks(spectral + reference)
         return [ranks[unit] % self.count == fold for fold in range(min(self.count, len(means)))]
 
 
 Splitter = Annotated[KFold | Shuffle | LeaveOut | KennardStone | SPXY, Field(discriminator="name")]
 
 
-def _held(groups: int, share: float) -> int:
+def _held_count(groups: int, share: float) -> int:
     return min(max(round(groups * share), 1), groups - 1)
 
 
@@ -99,10 +102,12 @@ def _centroids(data: Dataset) -> tuple[Dataset, Indices]:
     return replace(data, samples=unit).averaged(), unit
 
 
-def _ranks(distances: Floats) -> Indices:
+def _kennard_stone_ranks(pairwise: Floats) -> Indices:
     """Each point's place in Kennard and Stone's (1969) order: the farthest pair, then the farthest from those."""
+    distances = squareform(pairwise)
     ranks = np.empty(len(distances), dtype=np.intp)
-    chosen, nearest = distances.max(axis=1).argmax(), np.full(len(distances), np.inf)
+    nearest = np.full(len(distances), np.inf)
+    chosen = distances.max(axis=1).argmax()
     for rank in range(len(distances)):
         ranks[chosen] = rank
         nearest = np.minimum(nearest, distances[chosen])

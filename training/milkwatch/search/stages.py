@@ -7,10 +7,10 @@ from pydantic import Field, model_validator
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.part import Natural
-from milkwatch.pipelines.blend import Blend, Member, blended
+from milkwatch.pipelines.blend import Member, blended
 from milkwatch.pipelines.views import Chain
-from milkwatch.search.base import Fixed, Found, Search
-from milkwatch.search.scoring import Model, Scorer
+from milkwatch.search.base import Fixed, Search, SearchResult
+from milkwatch.search.scoring import Estimator, Scorer
 from milkwatch.search.specs import Draw, OpenRegressor, OpenStep, Template
 from milkwatch.search.splitters import KFold, Splitter
 from milkwatch.search.strategies import Grid, Strategy
@@ -20,8 +20,11 @@ Slots = tuple[Annotated[tuple[OpenStep, ...], Field(min_length=1)], ...]
 
 
 class Exploration(Section):
-    """`steps` are slots of alternatives. A pipeline takes one from each slot in order or, given `lengths`, one from
-    each of that many slots in any order."""
+    """A space of step chains, with the `strategy` that explores it and the `split` that scores it.
+
+    `steps` are slots of alternatives. A chain takes one from each slot in order or, given `lengths`, one from each of
+    that many slots in any order.
+    """
 
     steps: Slots = ()
     lengths: tuple[Natural, ...] = ()
@@ -38,11 +41,9 @@ class Exploration(Section):
     def explore(self, score: Scorer, before: Chain, model: Template[Any], seed: int) -> None:
         """Score pipelines of `before`, then these steps, then the model."""
 
-        def drawn(draw: Draw) -> tuple[Chain, Model]:
-            slots, steps = list(range(len(self.steps))), list(before)
-            if self.lengths:
-                slots = _arranged(slots, self.lengths[int(draw("length", len(self.lengths)))], draw)
-            for slot in slots:
+        def drawn(draw: Draw) -> tuple[Chain, Estimator]:
+            steps = list(before)
+            for slot in self._slots(draw):
                 choice = int(draw(f"steps[{slot}]", len(self.steps[slot])))
                 if template := self.steps[slot][choice]:
                     steps.append(template.drawn(f"steps[{slot}][{choice}]", draw))
@@ -50,9 +51,19 @@ class Exploration(Section):
 
         self.strategy.explore(drawn, score, seed)
 
+    def _slots(self, draw: Draw) -> list[int]:
+        """The slots that one chain uses, in order."""
+        unused = list(range(len(self.steps)))
+        if not self.lengths:
+            return unused
+        chosen: list[int] = []
+        for _ in range(self.lengths[int(draw("length", len(self.lengths)))]):
+            chosen.append(unused.pop(int(draw(f"slot after {chosen}", len(unused)))))
+        return chosen
+
 
 class Stage(Exploration):
-    """Each of `regressors` gets a run of the `strategy` to itself.
+    """One stage of a search. The `strategy` runs once for each of `regressors`.
 
     With `blend`, the stage ends on a blend of its pipelines with that much shrinkage, and not on the best one.
     """
@@ -60,7 +71,7 @@ class Stage(Exploration):
     regressors: tuple[OpenRegressor, ...] = Field(min_length=1)
     blend: float | None = Field(default=None, ge=0)
 
-    def run(self, data: Dataset, before: Chain) -> Found:
+    def run(self, data: Dataset, before: Chain) -> SearchResult:
         """Unfitted members for one target with no blank. Their steps follow `before`."""
         splits = self.split.splits(data)
         score = Scorer(data, splits, self.give_up)
@@ -69,23 +80,15 @@ class Stage(Exploration):
         trials = score.finished()
         members = [Member(trial.steps, trial.model) for trial in trials]
         if self.blend is None:
-            return Found((members[0],), score.history())
+            return SearchResult((members[0],), score.history())
         held = np.concatenate([np.flatnonzero(split) for split in splits])
         shares = (data.shares() / np.bincount(held, minlength=len(data)).clip(1))[held]
         residuals = np.array([trial.residuals for trial in trials]).T
-        return Found(blended(members, residuals, shares, self.blend), score.history())
-
-
-def _arranged(slots: list[int], length: int, draw: Draw) -> list[int]:
-    chosen: list[int] = []
-    for _ in range(length):
-        rest = [slot for slot in slots if slot not in chosen]
-        chosen.append(rest[int(draw(f"slot after {chosen}", len(rest)))])
-    return chosen
+        return SearchResult(blended(members, residuals, shares, self.blend), score.history())
 
 
 class Stages(Search):
-    """Each stage adds its steps to those that the stage before it chose. The last one's regressor is the model's."""
+    """A search in stages. Each adds steps to those that the one before chose. The last chooses the regressor."""
 
     shares_work = False
     name: Literal["stages"] = "stages"
@@ -97,14 +100,14 @@ class Stages(Search):
             raise ValueError("only the last stage can blend")
         return self
 
-    def run(self, data: Dataset) -> list[Found]:
-        blends, histories = [], []
-        for target in range(len(data.targets)):
-            blend, tried = Blend(), list[tuple[str, float]]()
-            for stage in self.stages:
-                blend, more = stage.run(data.measured([target]), blend[0].steps if blend else ())
-                tried += more
-            blends.append(blend)
-            histories.append(tried)
-        fitted = Fixed.of(data.targets, blends).run(data)
-        return [Found(found.blend, tried) for found, tried in zip(fitted, histories, strict=True)]
+    def run(self, data: Dataset) -> list[SearchResult]:
+        results = [self._search(data.measured([target])) for target in range(len(data.targets))]
+        fitted = Fixed.of(data.targets, [result.blend for result in results]).run(data)
+        return [SearchResult(fit.blend, result.tried) for fit, result in zip(fitted, results, strict=True)]
+
+    def _search(self, data: Dataset) -> SearchResult:
+        blend, tried = self.stages[0].run(data, before=())
+        for stage in self.stages[1:]:
+            blend, more = stage.run(data, before=blend[0].steps)
+            tried += more
+        return SearchResult(blend, tried)

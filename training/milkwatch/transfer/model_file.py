@@ -1,4 +1,4 @@
-"""The new model file: the maps, the parent's graph behind them, and a card for the new instrument."""
+"""From the parent's model file to the new one: the maps, the parent's graph behind them, and a new card."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ import spox
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from milkwatch import columns
 from milkwatch.data.fingerprints import fingerprints
 from milkwatch.data.spectra import Spectra
 from milkwatch.export.model_file import AGREEMENT, probe_of, with_card
@@ -17,7 +18,7 @@ from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, operators
 from milkwatch.transfer.fitting import Transfer, fit
 from milkwatch.transfer.pairs import paired
-from milkwatch.transfer.scoring import Outputs, Parent
+from milkwatch.transfer.scoring import Outputs, ParentModel
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisError, alignment
 from milkwatch_edge.errors import InputError
@@ -33,7 +34,7 @@ class Disagreement(Record):
 
 
 class TransferRecord(Record):
-    """`parent` is the old model's id, and `earlier` its own record if it too was transferred."""
+    """The card's `transfer` key. `parent` is the old model's id, and `earlier` its record if it too was transferred."""
 
     parent: str
     samples: list[str]
@@ -44,14 +45,14 @@ class TransferRecord(Record):
     earlier: TransferRecord | None
 
 
-def describe(parent: Model, transfer: Transfer) -> TransferRecord:
+def _record(parent: Model, transfer: Transfer) -> TransferRecord:
     card = parent.card
     places: dict[str, int | slice] = {target.name: j for j, target in enumerate(card.targets)}
     if card.classes:
         places[f"{card.classes.name}_probability"] = slice(len(card.targets), None)
     watching, *predicting = (
         {name: _finite(value) for name, value in setting._asdict().items()}
-        for setting in (transfer.watched, *transfer.chosen)
+        for setting in (transfer.watching_setting, *transfer.predicting_settings)
     )
     return TransferRecord(
         parent=parent.id,
@@ -60,16 +61,14 @@ def describe(parent: Model, transfer: Transfer) -> TransferRecord:
         predicting=predicting,
         watching=watching,
         disagreement={
-            name: Disagreement(
-                before=_finite(rms(transfer.before[:, place])), after=rms(transfer.after[:, place])
-            )
-            for name, place in places.items()
+            name: Disagreement(before=_finite(_rms(transfer.before[:, j])), after=_rms(transfer.after[:, j]))
+            for name, j in places.items()
         },
         earlier=TransferRecord.model_validate(card.transfer) if card.transfer else None,
     )
 
 
-def rms(values: Floats) -> float:
+def _rms(values: Floats) -> float:
     return float(np.sqrt(np.mean(values**2)))
 
 
@@ -79,21 +78,18 @@ def _finite(value: float) -> float | None:
 
 def transfer(content: bytes, primary: Spectra, secondary: Spectra, *, name: str) -> bytes:
     """From a model file for the primary instrument, one that takes the secondary's raw spectra."""
-    parent, pairs = Parent(content), paired(primary, secondary)
+    parent = ParentModel(content)
+    pairs = paired(primary, secondary)
     with threadpool_limits(1):  # for the same bytes on any number of cores
-        scans = replace(pairs.primary, x=_onto(parent, primary)(pairs.primary.x))
-        _check_primary(parent, scans.x, _source(primary))
-        fitted = fit(parent, replace(pairs, primary=scans), _onto(parent, secondary))
+        scans = replace(pairs.primary, x=_axis_map(parent, primary)(pairs.primary.x))
+        _check_primary(parent, scans.x, columns.source(primary))
+        fitted = fit(parent, replace(pairs, primary=scans), _axis_map(parent, secondary))
         secondary = replace(secondary, unit=secondary.unit or parent.card.axis.unit)
-        return model_file(parent, fitted, secondary, name)
-
-
-def _source(spectra: Spectra) -> str:
-    return spectra.places[0].rsplit(", line ", 1)[0]
+        return _checked_file(parent, fitted, secondary, name)
 
 
 def _check_primary(model: Model, x: Floats, source: str) -> None:
-    """The primary's predictions are the reference. With the files swapped, the new model would be wrong and sure."""
+    """Refuse primary spectra that the model mostly flags. Swapped files would give wrong numbers marked good."""
     unknown = sum(verdict.quality == "bad" or "q" in verdict.reasons for verdict in model.assess(x))
     if unknown > len(x) / 2:
         raise InputError(
@@ -102,10 +98,10 @@ def _check_primary(model: Model, x: Floats, source: str) -> None:
         )
 
 
-def _onto(model: Model, spectra: Spectra) -> Affine:
+def _axis_map(model: Model, spectra: Spectra) -> Affine:
     """The map from these spectra's axis to the model's. It also refuses a unit or signal that is not the model's."""
-    source, known = _source(spectra), model.card.axis
-    for have, want in ((spectra.unit, known.unit), (spectra.signal, known.signal)):
+    source = columns.source(spectra)
+    for have, want in ((spectra.unit, model.card.axis.unit), (spectra.signal, model.card.axis.signal)):
         if have and want and have != want:
             raise InputError(
                 f"{source}: its spectra are in {have}, and the model's in {want}; export them in {want}"
@@ -122,12 +118,12 @@ def _onto(model: Model, spectra: Spectra) -> Affine:
     return Affine.banded(sparse.csc_array(entries, shape=(align.points, channels)))
 
 
-def model_file(parent: Parent, transfer: Transfer, secondary: Spectra, name: str) -> bytes:
-    """Raises InputError unless onnxruntime reproduces Python on the pairs."""
+def _checked_file(parent: ParentModel, transfer: Transfer, secondary: Spectra, name: str) -> bytes:
+    """The new file's content. Raises InputError unless onnxruntime reproduces Python on the pairs."""
     x = transfer.pairs.secondary.x
-    expected = transfer.outputs(x, lambda *both: [parent.everything(each) for each in both])
+    expected = transfer.outputs(x, lambda *both: [parent.run_with_guards(each) for each in both])
     proto = _graph(onnx.load_from_string(parent.content), transfer, x.shape[1])
-    written = with_card(proto, _card(parent, transfer, secondary, name, probe_of(x, expected)))
+    written = with_card(proto, _card(parent, transfer, secondary, name=name, probe=probe_of(x, expected)))
     try:
         for output, got in Model(written).run(x).items():
             margin = AGREEMENT * np.abs(expected[output]).max(axis=0)
@@ -146,10 +142,8 @@ def _graph(parent: onnx.ModelProto, transfer: Transfer, channels: int) -> onnx.M
     def both(*spectra: Array) -> Sequence[Outputs]:
         """The two sets go through as one batch, so that the file holds the parent once."""
         batch = op.concat([each.unwrap_spox() for each in spectra], axis=0)
-        halves = {
-            name: op.split(output, num_outputs=2, axis=0)
-            for name, output in spox.inline(parent)(batch).items()
-        }
+        outputs = spox.inline(parent)(batch)
+        halves = {name: op.split(output, num_outputs=2, axis=0) for name, output in outputs.items()}
         return [{name: ndx.asarray(pair[half]) for name, pair in halves.items()} for half in range(2)]
 
     x = ndx.argument(shape=("N", channels), dtype=ndx.float64)
@@ -157,37 +151,31 @@ def _graph(parent: onnx.ModelProto, transfer: Transfer, channels: int) -> onnx.M
 
 
 def _card(parent: Model, transfer: Transfer, secondary: Spectra, name: str, probe: Probe) -> Card:
-    old, (t2, q) = parent.card, transfer.limits.tolist()
+    old = parent.card
+    t2, q = transfer.limits.tolist()
+    targets = []
+    for target, added in zip(old.targets, transfer.after.T, strict=False):  # the classes' columns follow
+        keys = ("validation", "validation_with_screened")
+        errors = {key: _combined_errors(getattr(target, key), added) for key in keys}
+        targets.append(target.model_copy(update=errors))
     seen = {*old.training.fingerprints.split(), *fingerprints(transfer.pairs.secondary.x)}
-    targets = [
-        target.model_copy(
-            update={
-                key: _joined(getattr(target, key), errors)
-                for key in ("validation", "validation_with_screened")
-            }
-        )
-        for target, errors in zip(old.targets, transfer.after.T, strict=False)
-    ]
+    simulated = old.training.simulated or secondary.simulated
+    training = {"fingerprints": " ".join(sorted(seen)), "simulated": simulated}
     changes = {
         "name": name,
         "axis": Axis(values=tuple(secondary.axis), unit=secondary.unit, signal=secondary.signal),
         "targets": tuple(targets),
         "limits": old.limits.model_copy(update={"t2": t2, "q": q}),
-        "training": old.training.model_copy(
-            update={
-                "fingerprints": " ".join(sorted(seen)),
-                "simulated": old.training.simulated or secondary.simulated,
-            }
-        ),
+        "training": old.training.model_copy(update=training),
         "probe": probe,
-        "transfer": describe(parent, transfer).model_dump(mode="json"),
+        "transfer": _record(parent, transfer).model_dump(mode="json"),
     }
     return old.model_copy(update=changes)
 
 
-def _joined(own: Errors, added: Floats) -> Errors:
+def _combined_errors(own: Errors, added: Floats) -> Errors:
     """The parent's errors with the transfer's, taken as independent."""
-    rmse = float(np.hypot(own.rmse, rms(added)))
+    rmse = float(np.hypot(own.rmse, _rms(added)))
     return Errors(
         rows=own.rows,
         rmse=rmse,

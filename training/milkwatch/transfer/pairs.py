@@ -35,7 +35,7 @@ class Scans:
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """`left_out` gives, for each reason, the samples that it kept from being used."""
+    """The scans of the samples `names` on both instruments. `left_out` lists the unused samples under each reason."""
 
     names: list[str]
     primary: Scans
@@ -53,9 +53,8 @@ class Pairs:
     def without(self, samples: Mask, reason: str) -> Pairs:
         names = np.array(self.names)
         left_out = self.left_out | {reason: self.left_out.get(reason, []) + names[samples].tolist()}
-        return Pairs(
-            names[~samples].tolist(), self.primary.only(~samples), self.secondary.only(~samples), left_out
-        )
+        kept = ~samples
+        return Pairs(names[kept].tolist(), self.primary.only(kept), self.secondary.only(kept), left_out)
 
     def folds(self) -> list[Mask]:
         """The samples to hold out in turn: each one alone, unless there are very many."""
@@ -64,25 +63,31 @@ class Pairs:
 
 
 def omissions(left_out: dict[str, list[str]]) -> list[str]:
-    return [
-        f"Left out {len(names)} {reason}: {', '.join(map(repr, names[: columns.NAMES_LISTED]))}"
-        + ", ..." * (len(names) > columns.NAMES_LISTED)
-        for reason, names in left_out.items()
-        if names
-    ]
+    """A line for each reason, which names the first samples that were left out for it."""
+    lines = []
+    for reason, names in left_out.items():
+        if names:
+            listed = ", ".join(map(repr, names[: columns.NAMES_LISTED]))
+            more = ", ..." if len(names) > columns.NAMES_LISTED else ""
+            lines.append(f"Left out {len(names)} {reason}: {listed}{more}")
+    return lines
 
 
 def paired(primary: Spectra, secondary: Spectra) -> Pairs:
-    """Pairs in the order of their names, so that the order of the rows does not matter."""
-    (first, first_unusable), (second, second_unusable) = _rows(primary), _rows(secondary)
+    """Match the spectra by sample name. Pairs are sorted by name, so that the order of the rows does not matter."""
+    first, first_unusable = _rows(primary)
+    second, second_unusable = _rows(secondary)
     names: list[str] = []
     copies: list[str] = []
     seen: set[bytes] = set()
     for name in sorted(first.keys() & second.keys()):
         scans = {primary.values[row].tobytes() for row in first[name]}
-        others = {secondary.values[row].tobytes() for row in second[name]}
-        (copies if seen & (scans | others) else names).append(name)  # a copy would predict its held-out twin
-        seen |= scans | others
+        scans |= {secondary.values[row].tobytes() for row in second[name]}
+        if seen & scans:  # a copy in the training pairs would make its held-out error too small
+            copies.append(name)
+        else:
+            names.append(name)
+        seen |= scans
     left_out = {
         "with a spectrum from the primary only": sorted(first.keys() - second.keys()),
         "with a spectrum from the secondary only": sorted(second.keys() - first.keys()),

@@ -1,6 +1,7 @@
 """Scoring the settings of a transfer on held-out pairs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import batched
 
 import numpy as np
 
@@ -20,33 +21,41 @@ BATCH = 8  # scans mapped at once: more save little time, and each holds a spect
 Outputs = Mapping[str, Array]
 
 
-class Parent(Model):
-    """A model with its file's `content`, and with the one output that only a transfer reads."""
+class ParentModel(Model):
+    """The model that is being transferred, with its file's `content`."""
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
         self.content = content
 
-    def everything(self, x: Floats) -> dict[str, Floats]:
+    def run_with_guards(self, x: Floats) -> dict[str, Floats]:
         """What `run` gives, and the ratios of the guards if the file has any."""
-        session, outputs = open_session(self.content), self.run(x)
+        outputs = self.run(x)
+        session = open_session(self.content)
         if any(output.name == GUARDS for output in session.get_outputs()):
             (outputs[GUARDS],) = session.run([GUARDS], {INPUT: x})
         return outputs
 
 
 def predictions(outputs: Outputs) -> Floats:
-    """[N, targets + classes]."""
+    """The values and the class probabilities side by side, [N, targets + classes]."""
     return np.column_stack([outputs[name] for name in PREDICTIONS if name in outputs])
 
 
-class Trial:
-    """Settings tried on the secondary's single scans, as the line will send them, with their sample held out."""
+class SettingScorer:
+    """Scores settings on the secondary's single scans, as the line will send them, with their sample held out.
+
+    `x` [scans, p] are those scans on the model's axis. `reference` holds the model's outputs for the primary's scans,
+    and `wanted` [samples, predictions] each sample's mean prediction from them.
+    """
 
     def __init__(self, model: Model, filters: Filters, pairs: Pairs, onto: Affine) -> None:
-        self._model, self._filters, self._pairs = model, filters, pairs
+        self._model = model
+        self._filters = filters
+        self._pairs = pairs
         self.x: Floats = onto(pairs.secondary.x)
-        self._primary, self._secondary = pairs.primary.means(pairs.primary.x), pairs.secondary.means(self.x)
+        self._primary = pairs.primary.means(pairs.primary.x)
+        self._secondary = pairs.secondary.means(self.x)
         self.reference = model.run(pairs.primary.x)
         self.wanted = pairs.primary.means(predictions(self.reference))
 
@@ -56,7 +65,12 @@ class Trial:
     def held_out(self, candidates: Sequence[Setting], measure: Callable[[Floats, int], Floats]) -> Floats:
         """[candidates, scans, ...]: `measure` of each scan's mapped spectra [candidates, p] and its sample."""
         samples = self._pairs.secondary.samples
-        measured = {row: measure(mapped, samples[row]) for row, mapped in self._scans(candidates)}
+        measured: dict[int, Floats] = {}
+        for held in self._pairs.folds():
+            standardiser = self.standardiser(~held)
+            for rows in batched(np.flatnonzero(held[samples]).tolist(), BATCH, strict=False):
+                mapped = standardiser.apply(candidates, self.x[list(rows)])
+                measured |= {row: measure(mapped[:, i], samples[row]) for i, row in enumerate(rows)}
         return np.stack([measured[row] for row in range(len(samples))], axis=1)
 
     def mapped(self, chosen: Sequence[Setting]) -> Floats:
@@ -66,32 +80,23 @@ class Trial:
 
     def errors(self, candidates: Sequence[Setting]) -> Floats:
         """[candidates, scans, predictions]: the predictions less the primary's, and huge where there is none."""
-        errors = self.held_out(
-            candidates, lambda x, sample: predictions(self._model.run(x)) - self.wanted[sample]
-        )
+        predicted = self.held_out(candidates, lambda x, _: predictions(self._model.run(x)))
+        errors = predicted - self.wanted[self._pairs.secondary.samples]
         return np.nan_to_num(errors, nan=LARGEST, posinf=LARGEST, neginf=LARGEST)
 
     def misfits(self, candidates: Sequence[Setting]) -> Floats:
         """[candidates, scans]: how far each is from the primary's spectrum, as the monitor measures distance.
 
-        The difference is added to the mean spectrum, so a map gains nothing by making spectra look ordinary.
+        The difference is added to the mean spectrum and subtracted from it, so that a map gains nothing by making
+        spectra look ordinary.
         """
-        limits, mean = self._model.card.limits, self._primary.mean(axis=0)
+        limits = self._model.card.limits
+        mean = self._primary.mean(axis=0)
 
         def misfit(mapped: Floats, sample: int) -> Floats:
-            outputs = self._model.run(
-                mean + np.outer([1, -1], mapped - self._primary[sample]).reshape(-1, mean.size)
-            )
+            difference = mapped - self._primary[sample]
+            outputs = self._model.run(np.vstack([mean + difference, mean - difference]))
             both = distance(outputs, np.array([limits.t2, limits.q])).reshape(2, -1)
             return np.asarray(np.nan_to_num(both.mean(axis=0), nan=LARGEST))
 
         return self.held_out(candidates, misfit)
-
-    def _scans(self, candidates: Sequence[Setting]) -> Iterator[tuple[int, Floats]]:
-        for held in self._pairs.folds():
-            standardiser = self.standardiser(~held)
-            rows = np.flatnonzero(held[self._pairs.secondary.samples]).tolist()
-            for batch in (rows[start : start + BATCH] for start in range(0, len(rows), BATCH)):
-                yield from zip(
-                    batch, standardiser.apply(candidates, self.x[batch]).swapaxes(0, 1), strict=True
-                )

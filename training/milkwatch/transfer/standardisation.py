@@ -24,7 +24,7 @@ PENALTIES = (np.inf, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 
 
 class Setting(NamedTuple):
-    """`stretch` is the share of the axis over which taps are fitted, or 0 for one gain and no taps.
+    """One way to fit a map. `stretch` is the share of the axis over which taps are fitted, or 0 for a single gain.
 
     `smoothing` is the half-width in channels of a filter before the taps. `penalty` is that of the low-rank part, as
     a share of the pairs' variance; infinity leaves that part out.
@@ -62,8 +62,8 @@ class Filters:
             [np.clip(np.arange(r.start, r.stop)[:, None] + reach, r.start, r.stop - 1) for r in self.runs]
         )
         p = len(rows)
-        entries = np.tile(weights / weights.sum(), p), (rows.ravel(), np.repeat(np.arange(p), len(weights)))
-        return sparse.csc_array(entries, shape=(p, p))
+        positions = rows.ravel(), np.repeat(np.arange(p), len(weights))
+        return sparse.csc_array((np.tile(weights / weights.sum(), p), positions), shape=(p, p))
 
     def pooled(self, values: Floats, stretch: float) -> Floats:
         """Triangular moving means of [p, ...] within each run."""
@@ -74,79 +74,85 @@ class Filters:
 
 
 class Standardiser:
-    """Every setting's map for one set of pairs, each instrument's [samples, p]."""
+    """Fits any setting's map from the `secondary` spectra [samples, p] to the `primary` ones."""
 
     def __init__(self, filters: Filters, primary: Floats, secondary: Floats) -> None:
-        self._filters, self._means = filters, (primary.mean(axis=0), secondary.mean(axis=0))
-        self._wanted, self._given = primary - self._means[0], secondary - self._means[1]
-        self._gain = float(np.median(np.abs(primary)) + primary.std()) / float(
-            np.median(np.abs(secondary)) + secondary.std()
-        )
-        self._taps: dict[float, Any] = {}
+        self._filters = filters
+        self._primary_mean = primary.mean(axis=0)
+        self._secondary_mean = secondary.mean(axis=0)
+        self._primary = primary - self._primary_mean
+        self._secondary = secondary - self._secondary_mean
+        primary_size, secondary_size = (float(np.median(np.abs(x)) + x.std()) for x in (primary, secondary))
+        self._gain = primary_size / secondary_size
+        self._bands: dict[float, Any] = {}
         self._inverses: dict[float, Floats] = {}
-        self._rests: dict[tuple[float, int], Floats] = {}
+        self._residuals: dict[tuple[float, int], Floats] = {}
 
     def apply(self, candidates: Sequence[Setting], x: Floats) -> Floats:
         """[candidates, N, p]: what each one's map makes of x [N, p]."""
-        centred = x - self._means[1]
-        banded = {key: self._banded(centred, *key) for key in {setting[:2] for setting in candidates}}
-        likeness = centred @ self._given.T
-        mapped: Floats = self._means[0] + np.array(
-            [banded[s[:2]] + likeness @ self._inverse(s.penalty) @ self._rest(*s[:2]) for s in candidates]
-        )
-        return mapped
+        centred = x - self._secondary_mean
+        bands = {(s.stretch, s.smoothing) for s in candidates}
+        banded = {band: self._apply_band(centred, *band) for band in bands}
+        products = centred @ self._secondary.T
+        mapped = [
+            banded[s.stretch, s.smoothing] + products @ self._inverse(s.penalty) @ self._band_residuals(s)
+            for s in candidates
+        ]
+        return self._primary_mean + np.array(mapped)
 
     def affine(self, chosen: Sequence[Setting]) -> Affine:
         """The mean of these settings' maps."""
-        band: Any = sum(self._filters.smoothers[s.smoothing] @ self._tapped(s.stretch) for s in chosen)
-        right = np.mean([self._inverse(s.penalty) @ self._rest(*s[:2]) for s in chosen], axis=0)
-        band, left = sparse.csc_array(band / len(chosen)), self._given.T
+        band: Any = sum(self._filters.smoothers[s.smoothing] @ self._band(s.stretch) for s in chosen)
+        right = np.mean([self._inverse(s.penalty) @ self._band_residuals(s) for s in chosen], axis=0)
+        band = sparse.csc_array(band / len(chosen))
         band.eliminate_zeros()
-        if not right.any():
-            left, right = left[:, :0], right[:0]
-        primary, secondary = self._means
-        return Affine(band, left, right, primary - secondary @ band - secondary @ left @ right)
+        if not right.any():  # no chosen setting has a low-rank part
+            right = right[:0]
+        left = self._secondary[: len(right)].T
+        offset = self._primary_mean - self._secondary_mean @ band - self._secondary_mean @ left @ right
+        return Affine(band, left, right, offset)
 
-    def _banded(self, centred: Floats, stretch: float, smoothing: int) -> Floats:
-        result: Floats = centred @ self._filters.smoothers[smoothing] @ self._tapped(stretch)
+    def _apply_band(self, centred: Floats, stretch: float, smoothing: int) -> Floats:
+        result: Floats = centred @ self._filters.smoothers[smoothing] @ self._band(stretch)
         return result
 
-    def _rest(self, stretch: float, smoothing: int) -> Floats:
-        if (stretch, smoothing) not in self._rests:
-            self._rests[stretch, smoothing] = self._wanted - self._banded(self._given, stretch, smoothing)
-        return self._rests[stretch, smoothing]
+    def _band_residuals(self, setting: Setting) -> Floats:
+        key = setting.stretch, setting.smoothing
+        if key not in self._residuals:
+            self._residuals[key] = self._primary - self._apply_band(self._secondary, *key)
+        return self._residuals[key]
 
     @cached_property
-    def _spectrum(self) -> tuple[Floats, Floats]:
-        return np.linalg.eigh(self._given @ self._given.T)
+    def _eigen(self) -> tuple[Floats, Floats]:
+        return np.linalg.eigh(self._secondary @ self._secondary.T)
 
     def _inverse(self, penalty: float) -> Floats:
         if penalty not in self._inverses:
-            squares, vectors = self._spectrum
+            squares, vectors = self._eigen
             self._inverses[penalty] = vectors / (squares + penalty * squares.sum()) @ vectors.T
         return self._inverses[penalty]
 
-    def _tapped(self, stretch: float) -> Any:
-        if stretch not in self._taps:
+    def _band(self, stretch: float) -> Any:
+        if stretch not in self._bands:
             taps = self._filters.taps
             band = self._gain * taps[0]
             if stretch:
-                band = band + sum(
-                    tap @ sparse.diags_array(weights)
-                    for tap, weights in zip(taps, self._weights(stretch).T, strict=True)
-                )
-            self._taps[stretch] = band
-        return self._taps[stretch]
+                weighted = zip(taps, self._weights(stretch).T, strict=True)
+                band = band + sum(tap @ sparse.diags_array(weights) for tap, weights in weighted)
+            self._bands[stretch] = band
+        return self._bands[stretch]
 
     @cached_property
     def _equations(self) -> tuple[Floats, Floats]:
         """Each channel's normal equations for its taps, [p, 3, 3] and [p, 3]. Noisy channels count for less."""
-        given = self._given
-        terms = np.stack([given @ tap for tap in self._filters.taps], axis=-1)
-        rest = self._wanted - self._gain * given
-        weights = 1 / np.maximum((rest**2).mean(axis=0), np.median(rest**2) + 1e-12 * (given**2).mean())
+        secondary = self._secondary
+        terms = np.stack([secondary @ tap for tap in self._filters.taps], axis=-1)
+        residuals = self._primary - self._gain * secondary
+        weights = 1 / np.maximum(
+            (residuals**2).mean(axis=0), np.median(residuals**2) + 1e-12 * (secondary**2).mean()
+        )
         gram = terms.transpose(1, 2, 0) @ terms.swapaxes(0, 1) * weights[:, None, None]
-        return gram, np.einsum("npi,np->pi", terms, rest * weights)
+        return gram, np.einsum("npi,np->pi", terms, residuals * weights)
 
     def _weights(self, stretch: float) -> Floats:
         """What to add to the plain gain: [p, 3], for the value, the slope and the curvature.
@@ -154,6 +160,6 @@ class Standardiser:
         A tap that the pairs hardly show stays near zero.
         """
         gram, moments = (self._filters.pooled(side, stretch) for side in self._equations)
-        ridge = 1e-3 * np.einsum("pii->pi", gram) + len(self._given) / self._gain**2
+        ridge = 1e-3 * np.einsum("pii->pi", gram) + len(self._secondary) / self._gain**2
         weights: Floats = np.linalg.solve(gram + ridge[:, :, None] * np.eye(3), moments[:, :, None])[:, :, 0]
         return weights
