@@ -14,7 +14,7 @@ from typing import Literal
 
 import numpy as np
 
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Location, Spectra
 from milkwatch_edge.arrays import Floats
 
 Fault = Literal["air bubble", "added water", "fouling", "cleaning", "worn cell"]
@@ -94,7 +94,7 @@ def simulate_milk(samples: int, *, replicates: int = 2, seed: int = 0) -> Spectr
     }
     for name, column in zip(TARGETS, references.T, strict=True):
         columns[name] = [f"{column[sample]:.3f}" for sample in rows]
-    places = [f"simulated milk, line {row + 2}" for row in range(len(rows))]
+    places = [Location("simulated milk", line=row + 2) for row in range(len(rows))]
     return Spectra(AXIS.copy(), values, places, columns, unit="cm-1", signal="absorbance", simulated=True)
 
 

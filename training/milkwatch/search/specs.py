@@ -5,10 +5,10 @@ In a search, a parameter can be left open, as `{ any = [5, 7] }` or `{ low = 0.1
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Annotated, Any, Self, cast
+from functools import partial
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from milkwatch.part import Part
 from milkwatch.regressors import REGRESSORS, Regressor
@@ -46,11 +46,6 @@ class Span(Section):
         return self.low * (self.high / self.low) ** at if self.log else self.low + (self.high - self.low) * at
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
 @dataclass(frozen=True)
 class Template[P: Part]:
     """A part with some parameters `given`, and others `open`. Those in `integers` are rounded once drawn."""
@@ -65,7 +60,7 @@ class Template[P: Part]:
         return self.part(values | {key: round(values[key]) for key in self.integers})
 
     def part(self, values: Mapping[str, Any]) -> P:
-        part: P = _adapter(cast(type, self.kind)).validate_python({**self.given, **values})
+        part: P = self.kind.rules().validate_python({**self.given, **values})
         return part
 
     def spec(self) -> dict[str, Any]:
