@@ -71,45 +71,47 @@ def alignment(source: ArrayLike, target: ArrayLike) -> Alignment:
 
     Raises AxisError unless `source` covers `target` with at most twice its step.
     """
-    have, want = checked(source), checked(target)
-    order = np.argsort(have)
-    have, step = have[order], spacing(want)
-    right = np.clip(np.searchsorted(have, want), 1, have.size - 1)
-    nearest = np.where(want - have[right - 1] <= have[right] - want, right - 1, right)
-    if (np.abs(have[nearest] - want) <= SAME_POINT * step).all():
-        return Alignment(have.size, order[nearest, None], np.ones((want.size, 1)))
+    points = checked(source)
+    channels = checked(target)
+    order = np.argsort(points)
+    points = points[order]
+    step = spacing(channels)
+    right = np.clip(np.searchsorted(points, channels), 1, points.size - 1)
+    nearest = np.where(channels - points[right - 1] <= points[right] - channels, right - 1, right)
+    if (np.abs(points[nearest] - channels) <= SAME_POINT * step).all():
+        return Alignment(points.size, order[nearest, None], np.ones((channels.size, 1)))
 
-    stretches = np.array([(run.start, run.stop - 1) for run in runs(have)])
+    stretches = np.array([(run.start, run.stop - 1) for run in runs(points)])
     first, last = stretches[np.searchsorted(stretches[:, 1], nearest)].T
-    outside = np.maximum(have[first] - want, want - have[last]) > OVERHANG * step
+    outside = np.maximum(points[first] - channels, channels - points[last]) > OVERHANG * step
     if outside.any():
         raise AxisError(
-            f"the axis ({have[0]:g} to {have[-1]:g}) does not cover the model's "
-            f"({want.min():g} to {want.max():g}): nothing was measured at {want[outside][0]:g}"
+            f"the axis ({points[0]:g} to {points[-1]:g}) does not cover the model's "
+            f"({channels.min():g} to {channels.max():g}): nothing was measured at {channels[outside][0]:g}"
         )
-    coarse = spacing(have)[nearest] > COARSEST * np.maximum(step, np.median(step))
+    coarse = spacing(points)[nearest] > COARSEST * np.maximum(step, np.median(step))
     if coarse.any():
-        raise AxisError(f"the axis is more than twice as coarse as the model's near {want[coarse][0]:g}")
+        raise AxisError(f"the axis is more than twice as coarse as the model's near {channels[coarse][0]:g}")
 
     taps = np.arange(min(4, int((last - first).min()) + 1))
     columns = np.clip(right - taps.size // 2, first, last - taps[-1])[:, None] + taps
-    knots = have[columns]
+    knots = points[columns]
     weights = np.ones(knots.shape)
     for i in taps:  # Lagrange's basis polynomials
         for j in taps[taps != i]:
-            weights[:, i] *= (want - knots[:, j]) / (knots[:, i] - knots[:, j])
-    return Alignment(have.size, order[columns], weights)
+            weights[:, i] *= (channels - knots[:, j]) / (knots[:, i] - knots[:, j])
+    return Alignment(points.size, order[columns], weights)
 
 
-def positions(table: object) -> Floats | None:
+def _column_positions(table: object) -> Floats | None:
     """The number in each column's name, as in `1650.5` or `X1650`, if this is a frame and all have one."""
     found = [_POSITION.search(str(name)) for name in getattr(table, "columns", ())]
     return np.array([float(match[0]) for match in found if match]) if len(found) > 1 and all(found) else None
 
 
 def check_channels(table: object, *axes: Floats) -> None:
-    """Refuses a frame whose columns name the channels of one of the axes, but in another order."""
-    named = positions(table)
+    """Refuse a frame that has an axis's channels in another order. scikit-learn checks only names that are text."""
+    named = _column_positions(table)
     for axis in axes:
         if named is not None and named.size == axis.size:
             rising = np.sort(axis)
@@ -122,7 +124,8 @@ def check_channels(table: object, *axes: Floats) -> None:
 
 
 def fitted_axes(table: object, axis: ArrayLike | None) -> list[Floats]:
-    """What later frames are checked against: the names and the axis that `fit` was given, which must agree."""
-    axes = [each for each in (positions(table), None if axis is None else checked(axis)) if each is not None]
+    """The axes that later frames are checked against: the column names and the axis that `fit` was given."""
+    given = None if axis is None else checked(axis)
+    axes = [each for each in (_column_positions(table), given) if each is not None]
     check_channels(table, *axes)
     return axes

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
@@ -44,7 +45,7 @@ def text(spectra: Spectra, name: str) -> Sequence[str]:
         if key(header) == key(name):
             return cells
     names = [*spectra.columns]
-    listed = ", ".join(names[:NAMES_LISTED]) + ", ..." * (len(names) > NAMES_LISTED)
+    listed = ", ".join([*names[:NAMES_LISTED], "..."] if len(names) > NAMES_LISTED else names)
     others = f"the columns are: {listed}" if names else "it has channels only, so add that column"
     raise InputError(f"{source(spectra)}: there is no column {name!r}; {others}")
 
@@ -69,7 +70,7 @@ def samples(spectra: Spectra) -> list[str]:
     taken = set(names)
     for row in (row for row, name in enumerate(names) if not name):
         names[row] = str(row + 1)
-        while names[row] in taken:  # it must not pass for a replicate of the sample of that name
+        while names[row] in taken:  # or it would count as a replicate of the sample of that name
             names[row] = f"row {names[row]}"
     return names
 
@@ -83,7 +84,7 @@ def times(spectra: Spectra) -> Floats | None:
     for row, cell in enumerate(text(spectra, "time")):
         if cell.strip():
             place = f"{places(spectra, 'time')[row]}, column 'time'"
-            moment = _moment(cell.strip(), place)
+            moment = _parse_iso(cell.strip(), place)
             zoned.add(moment.tzinfo is not None)
             if len(zoned) > 1:
                 raise InputError(f"{place}: some times have a zone and some do not; give all of them one")
@@ -91,10 +92,8 @@ def times(spectra: Spectra) -> Floats | None:
     return seconds
 
 
-def _moment(cell: str, place: str) -> datetime:
-    try:
-        if _ISO_DATE.match(cell):  # fromisoformat would read some epoch numbers as dates
+def _parse_iso(cell: str, place: str) -> datetime:
+    if _ISO_DATE.match(cell):  # fromisoformat would read some epoch numbers as dates
+        with suppress(ValueError):
             return datetime.fromisoformat(cell.upper())
-    except ValueError:
-        pass
     raise InputError(f"{place}: {cell[:40]!r} is not an ISO time; write it like 2027-01-02T10:00:00Z")

@@ -19,7 +19,7 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
 def key(name: str) -> str:
-    """What `Total Solids` and `total_solids` have in common."""
+    """A name without case, spaces or underscores, so that `Total Solids` matches `total_solids`."""
     return "".join(name.replace("_", " ").split()).casefold()
 
 
@@ -51,6 +51,8 @@ def _written(cell: Cell) -> Cell:
 
 
 class PlainTable(NamedTuple):
+    """A table to write. Each row has a cell for each of `columns`, and then a spectrum [channels] on `axis`."""
+
     columns: Sequence[str]
     axis: Floats
     rows: Iterable[tuple[Sequence[Cell], Floats]]
@@ -58,18 +60,12 @@ class PlainTable(NamedTuple):
     def write(self, file: TextIO) -> None:
         write_rows([[*self.columns, *self.axis.tolist()]], file)
         for cells, values in self.rows:
-            print(
-                *[_labels(cells)] * bool(cells), *[_channels(values)] * bool(values.size), sep=",", file=file
-            )
-
-
-def _labels(cells: Sequence[Cell]) -> str:
-    line = io.StringIO()
-    write_rows([cells], line)
-    return line.getvalue().removesuffix("\n")
-
-
-def _channels(values: Floats) -> str:
-    """orjson writes the same digits as the csv module, over ten times as fast."""
-    numbers = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
-    return numbers[1:-1].decode().replace("null", "")
+            parts = []
+            if cells:
+                line = io.StringIO()
+                write_rows([cells], line)
+                parts.append(line.getvalue().removesuffix("\n"))
+            if values.size:  # orjson writes the same digits as the csv module, over ten times as fast
+                numbers = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+                parts.append(numbers[1:-1].decode().replace("null", ""))
+            print(*parts, sep=",", file=file)

@@ -78,7 +78,7 @@ class Output:
 
     @contextmanager
     def open_text(self) -> Iterator[TextIO]:
-        """The file as UTF-8 text. It takes its place if the block ends without an error."""
+        """The file as UTF-8 text. It replaces the old one only if the block ends without an error."""
         with self._open() as file:
             text = io.TextIOWrapper(file, "utf-8", newline="")
             yield text

@@ -1,4 +1,4 @@
-"""Times as instruments write them, and as results give them: in UTC."""
+"""Parsing the times that instruments send, and formatting times in UTC."""
 
 import re
 import time
@@ -16,7 +16,7 @@ UNREADABLE = "the time is neither an ISO 8601 date and time nor epoch seconds or
 
 
 class CautiousClock:
-    """The wall clock, but a step ahead of `believed` counts only after a day, so that a wrong one erases nothing."""
+    """A wall clock that accepts a jump forward only after a day, so that a wrong clock expires no data."""
 
     def __init__(self, believed: float) -> None:
         self._agreed_at = time.monotonic()
@@ -26,12 +26,13 @@ class CautiousClock:
         running = time.monotonic()
         offset = time.time() - running
         if offset < self._offset + HOUR or running - self._agreed_at > DAY:
-            self._offset, self._agreed_at = offset, running
+            self._offset = offset
+            self._agreed_at = running
         return running + self._offset
 
 
 def parse_time(value: object, zone: tzinfo | None, now: float) -> float:
-    """Seconds since 1970. Raises ValueError with the reason, which never quotes `value`."""
+    """Parse ISO 8601 or epoch time to seconds since 1970. Raises ValueError that never quotes `value`."""
     if isinstance(value, str):
         text = value.strip()
         seconds = _from_epoch(float(text)) if EPOCH_TEXT.fullmatch(text) else _from_iso(text, zone, now)
@@ -45,7 +46,7 @@ def parse_time(value: object, zone: tzinfo | None, now: float) -> float:
 
 
 def parse_stamp(value: object, zone: tzinfo | None, now: float) -> float:
-    """The time of a reading that came at `now`. Raises ValueError too if it cannot have been made then."""
+    """`parse_time` for a reading that arrived at `now`. It also refuses a time in the future or before 2000."""
     seconds = parse_time(value, zone, now)
     if seconds > now + AHEAD_SECONDS:
         raise ValueError(f"the time {format_time(seconds)} is in the future; check both clocks and the zone")
@@ -57,11 +58,11 @@ def parse_stamp(value: object, zone: tzinfo | None, now: float) -> float:
 def format_time(seconds: float) -> str:
     """ISO 8601, with no more decimals than it needs of 0, 3 and 6."""
     whole, micro = divmod(round(seconds * 1e6), 1_000_000)
-    return _second(whole) + (f".{micro:06}".removesuffix("000") if micro else "") + "Z"
+    return _format_second(whole) + (f".{micro:06}".removesuffix("000") if micro else "") + "Z"
 
 
 @lru_cache(maxsize=16)
-def _second(seconds: int) -> str:
+def _format_second(seconds: int) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat().removesuffix("+00:00")
 
 

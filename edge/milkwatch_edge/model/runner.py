@@ -1,4 +1,4 @@
-"""The model file's runner: load it, prove it on its probe, and assess spectra with it."""
+"""Loading a model file, testing it on its probe spectrum, and assessing spectra with it."""
 
 import hashlib
 from pathlib import Path
@@ -41,7 +41,8 @@ class Model:
         self.card = parse_card(metadata[METADATA_KEY])
         self.id = f"{self.card.name}@{hashlib.sha256(content).hexdigest()[:8]}"
         self.axis: Floats = np.array(self.card.axis.values)
-        targets, bands = (len(self.card.targets),), (len(self.card.limits.bands),)
+        targets = (len(self.card.targets),)
+        bands = (len(self.card.limits.bands),)
         self._shapes = {"t2": (), "q": (), "q_bands": bands, "t2_bands": bands}
         if self.card.targets:
             self._shapes |= {"values": targets, "low": targets, "high": targets}
@@ -60,7 +61,8 @@ class Model:
 
     def run(self, spectra: Floats) -> dict[str, Floats]:
         """The graph's outputs, by name, for float64 [N, channels] with N at least 1."""
-        names, rows = list(self._shapes), max(1, BATCH_VALUES // self.axis.size)
+        names = list(self._shapes)
+        rows = max(1, BATCH_VALUES // self.axis.size)
         parts = [
             self._session.run(names, {INPUT: spectra[start : start + rows]})
             for start in range(0, len(spectra), rows)

@@ -32,7 +32,7 @@ class Classification:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """What one spectrum gave. Every number is finite; a `bad` verdict has none, and `detail` says why.
+    """The result for one spectrum. Every number is finite; a `bad` verdict has none, and `detail` says why.
 
     `bands` are the stretches of the axis that contributed most to a `q` or `t2` flag, largest first.
     """
@@ -53,8 +53,9 @@ def bad(reason: str, detail: str) -> Verdict:
 
 
 def refusals(spectra: Floats) -> dict[int, Verdict]:
-    """The rows of [N, channels] that no model should be asked about, by row."""
-    low, high = spectra.min(axis=1), spectra.max(axis=1)
+    """A `bad` verdict for each row of [N, channels] that is flat or not finite, by row number."""
+    low = spectra.min(axis=1)
+    high = spectra.max(axis=1)
     size = np.maximum(np.abs(low), np.abs(high))
     refused = {}
     with np.errstate(invalid="ignore", over="ignore"):
@@ -87,7 +88,8 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
         if reasons:
             worst = "q_bands" if q / limits.q >= t2 / limits.t2 else "t2_bands"
             bands = _leading_bands(limits.bands, outputs[worst][row])
-        values, intervals = {}, {}
+        values = {}
+        intervals = {}
         for (name, least, most), value, low, high in zip(ranges, numbers, lows, highs, strict=True):
             values[name] = value
             intervals[name] = low, high
@@ -109,12 +111,12 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
 
 
 def _implausibility(card: Card, values: Mapping[str, float], t2: float, q: float) -> str | None:
-    """What is so far beyond its limit that the reading says nothing, if anything is."""
+    """Why the reading is too far beyond its limits to have a value, or None if it is not."""
     for target in card.targets:
-        least, most = target.minimum, target.maximum
-        margin = IMPLAUSIBLE_SIZES * max(most - least, abs(least), abs(most))
-        if not least - margin <= values[target.name] <= most + margin:
-            return f"{target.name} would be far beyond its calibrated {least:.4g} to {most:.4g}"
+        size = max(target.maximum - target.minimum, abs(target.minimum), abs(target.maximum))
+        margin = IMPLAUSIBLE_SIZES * size
+        if not target.minimum - margin <= values[target.name] <= target.maximum + margin:
+            return f"{target.name} would be far beyond its calibrated {target.minimum:.4g} to {target.maximum:.4g}"
     if t2 > IMPLAUSIBLE_RATIO * card.limits.t2 or q > IMPLAUSIBLE_RATIO * card.limits.q:
         return "the spectrum is nothing like those of the calibration"
     return None
@@ -123,11 +125,8 @@ def _implausibility(card: Card, values: Mapping[str, float], t2: float, q: float
 def _classified(classes: Classes, outputs: Mapping[str, Floats], row: int) -> Classification:
     shares = dict(zip(classes.labels, outputs["probabilities"][row].tolist(), strict=True))
     label = max(shares, key=shares.__getitem__)
-    return Classification(
-        label if shares[label] >= classes.threshold and outputs["novelty"][row] <= 1 else None,
-        shares[label],
-        shares,
-    )
+    known = shares[label] >= classes.threshold and outputs["novelty"][row] <= 1
+    return Classification(label if known else None, shares[label], shares)
 
 
 def _leading_bands(bands: tuple[Band, ...], shares: Floats) -> tuple[Band, ...]:

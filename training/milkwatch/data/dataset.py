@@ -1,4 +1,4 @@
-"""What a calibration learns from: numbers only, with the rows that belong together marked."""
+"""The data that a calibration is fitted to: spectra and references as numbers, with samples and groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ class Dataset:
         axis: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """From scikit-learn's arguments. Rows of one group with the same references count as replicates."""
+        """A data set from scikit-learn's arguments. Rows of one group with the same references count as replicates."""
         n, p = x.shape
         positions = np.arange(p, dtype=np.float64) if axis is None else checked(axis)
         references = np.empty((n, 0)) if y is None else np.asarray(y, dtype=np.float64).reshape(n, -1)
@@ -65,21 +65,15 @@ class Dataset:
             raise InputError(f"there are {len(together)} group labels for {n} spectra")
         samples = codes(np.column_stack([together, np.nan_to_num(references, nan=np.inf)]))
         names = tuple(f"y{j}" for j in range(references.shape[1]))
-        return cls(positions, x, references, samples, together, names)
+        return cls(positions, x, references, samples=samples, groups=together, targets=names)
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, rows: Indices | Mask) -> Self:
         classes = self.classes and replace(self.classes, numbers=self.classes.numbers[rows])
-        return replace(
-            self,
-            classes=classes,
-            x=self.x[rows],
-            y=self.y[rows],
-            samples=self.samples[rows],
-            groups=self.groups[rows],
-        )
+        arrays = {name: getattr(self, name)[rows] for name in ("x", "y", "samples", "groups")}
+        return replace(self, classes=classes, **arrays)
 
     def only(self, targets: Sequence[int]) -> Self:
         return replace(self, y=self.y[:, list(targets)], targets=tuple(self.targets[j] for j in targets))
@@ -95,7 +89,7 @@ class Dataset:
         return self if len(self) <= rows else self.take(np.arange(rows) * len(self) // rows)
 
     def strata(self) -> Mask:
-        """[n, strata]: the rows that have each target, and those of each class. Folds spread each over them all."""
+        """A mask [n, strata] of the rows that have each target, then of the rows in each class."""
         members = [self.classes.numbers == k for k in range(len(self.classes.labels))] if self.classes else []
         return np.column_stack([~np.isnan(self.y), *members])
 
@@ -108,7 +102,7 @@ class Dataset:
         return 1 / np.bincount(self.samples)[self.samples]
 
     def averaged(self) -> Self:
-        """One row for each sample."""
+        """The data with one row for each sample: the mean of its replicates."""
         _, first, sample, counts = np.unique(
             self.samples, return_index=True, return_inverse=True, return_counts=True
         )

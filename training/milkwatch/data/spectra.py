@@ -12,7 +12,7 @@ from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.axis import AxisUnit, Signal, alignment
 
 ROWS_AT_ONCE = 256  # aligning copies each value up to four times
-DIGITS = 10
+FINGERPRINT_DIGITS = 10
 
 
 class Location(str):
@@ -31,12 +31,12 @@ class Location(str):
 
 @dataclass(frozen=True)
 class Spectra:
-    """`values` is [rows, channels] on `axis`, with NaN where a cell could not be read.
+    """Spectra on one axis. `values` is [rows, channels], with NaN where a cell could not be read.
 
-    `columns` holds every other column as text. `places` says where each row came from, such as
-    "milk.csv, line 12", for messages; `origins` does so for columns that came from another file. `doubts` says why a
-    column cannot be used, and `unread` why the row at a place has no spectrum. `origins` and `doubts` go by a column's
-    key. `formats` has an entry for each file, and `notes` are for the user.
+    `columns` holds every other column as text. `places` has each row's `Location`, or any other text that names it.
+    `origins` has the places of columns from another file, and `doubts` says why a column cannot be used; both are
+    by the column's key. `unread` says why the row at a place has no spectrum. `formats` has an entry for each file.
+    `notes` are for the user.
     """
 
     axis: Floats
@@ -56,10 +56,11 @@ class Spectra:
         return len(self.values)
 
     def on_axis(self, axis: Floats) -> Self:
-        """By the daemon's rule, under which an unreadable channel spoils its spectrum even where it is not used."""
+        """The spectra aligned to `axis`. As in the daemon, one NaN makes a whole row NaN, even outside `axis`."""
         if np.array_equal(self.axis, axis):
             return self
-        align, values = alignment(self.axis, axis), np.empty((len(self), axis.size))
+        align = alignment(self.axis, axis)
+        values = np.empty((len(self), axis.size))
         for start in range(0, len(self), ROWS_AT_ONCE):
             values[start : start + ROWS_AT_ONCE] = align(self.values[start : start + ROWS_AT_ONCE])
         values[np.isnan(self.values).any(axis=1)] = np.nan
@@ -76,9 +77,9 @@ class Spectra:
 
 
 def fingerprints(x: Floats) -> list[str]:
-    """One for each row of [N, channels], from its values to float32's precision."""
+    """A short hash of each row of [N, channels] as float32, by which a card recognises its training rows."""
     with np.errstate(over="ignore"):
-        return [hashlib.sha256(row.astype("<f4").tobytes()).hexdigest()[:DIGITS] for row in x]
+        return [hashlib.sha256(row.astype("<f4").tobytes()).hexdigest()[:FINGERPRINT_DIGITS] for row in x]
 
 
 def data_hash(*arrays: ArrayLike) -> str:

@@ -1,4 +1,4 @@
-"""Several files as one data set."""
+"""Combining the spectra of several files into one data set."""
 
 from collections.abc import Sequence
 
@@ -39,10 +39,10 @@ def combine(files: Sequence[File]) -> Spectra:
         axis,
         np.concatenate(blocks),
         [place for part in parts for place in part.places],
-        {headers[name]: cells for name, cells in columns.items()},
-        next((part.unit for part in parts if part.unit), None),
-        next((part.signal for part in parts if part.signal), None),
-        any(part.simulated for part in parts),
+        columns={headers[name]: cells for name, cells in columns.items()},
+        unit=next((part.unit for part in parts if part.unit), None),
+        signal=next((part.signal for part in parts if part.signal), None),
+        simulated=any(part.simulated for part in parts),
         doubts={name: doubt for part in reversed(parts) for name, doubt in part.doubts.items()},
         unread={place: why for part in parts for place, why in part.unread.items()},
         formats=[kind for part in parts for kind in part.formats],
@@ -51,12 +51,10 @@ def combine(files: Sequence[File]) -> Spectra:
 
 
 def check_kinds(files: Sequence[File]) -> None:
-    for said in ({p.unit: name for name, p in files}, {p.signal: name for name, p in files}):
-        if len(known := [(kind, name) for kind, name in said.items() if kind]) > 1:
-            (one, first), (other, second) = known[:2]
-            raise InputError(
-                f"{second} is in {other} and {first} is in {one}; export all files in one of them"
-            )
+    """Refuse files that state different axis units, or different signals."""
+    for stated in ({p.unit: name for name, p in files}, {p.signal: name for name, p in files}):
+        if len(kinds := [f"{name} is in {kind}" for kind, name in stated.items() if kind]) > 1:
+            raise InputError(f"{kinds[1]} and {kinds[0]}; export all files in one of them")
 
 
 def described(axis: Floats) -> str:
@@ -74,9 +72,8 @@ def _common_axis(files: Sequence[File]) -> tuple[Floats, list[str]]:
     common = first if max(steps) < 1.05 * np.median(spacing(first)) else coarsest
     for name, axis in reversed(axes.values()):
         slack = SAME_POINT * spacing(common)
-        covered = [
-            (common >= axis[run].min() - slack) & (common <= axis[run].max() + slack) for run in runs(axis)
-        ]
+        stretches = [axis[run] for run in runs(axis)]
+        covered = [(common >= part.min() - slack) & (common <= part.max() + slack) for part in stretches]
         if (inside := np.any(covered, axis=0)).sum() < 2:
             raise InputError(
                 f"{name}: its channels ({described(axis)}) have no range in common with the other files' "

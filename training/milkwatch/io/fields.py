@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import datetime
 from unicodedata import normalize
 
 from milkwatch.columns import is_blank, key
-from milkwatch.io.decimals import OTHER, Decimals, booked, is_number, marks_shown, readings
-from milkwatch.io.headers import is_numbering, names_axis, roughly
+from milkwatch.data.spectra import Spectra
+from milkwatch.io.decimals import (
+    OTHER_MARK,
+    Decimals,
+    accounting_negative,
+    count_marks,
+    interpretations,
+    is_number,
+)
+from milkwatch.io.headers import is_axis_label, is_numbering, rough_numbers
 from milkwatch.io.settings import Input
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import unguarded
@@ -19,7 +27,7 @@ ALIASES = {
     "time": re.compile(r"timestamp|date[/&-]?time"),
 }
 SUMMARY_LABELS = ("total", "sum", "mean", "average")
-_UNPLAIN = re.compile(r"[^0-9.\-]")
+_NOT_PLAIN = re.compile(r"[^0-9.\-]")
 _CLOCK = re.compile(r"\d\d?:\d\d(:[\d.]+)? ?([ap]m)?", re.IGNORECASE)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _EPOCH = re.compile(r"(\d{9,10}|\d{13})(\.\d*)?")
@@ -27,51 +35,47 @@ _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?\d\d")
 _NO_DATE = re.compile(r"(?!\d{8}$|\d{12}$|\d{14}$)\d*[.,/-]?\d*")
 _BEFORE_OFFSET = re.compile(r"(GMT|UTC)(?=[+-]\d)")  # dateutil reads GMT+2 as two hours behind
 
-
-@dataclass(frozen=True)
-class Fields:
-    """`doubts` holds, by a column's key, why it cannot be used."""
-
-    columns: dict[str, list[str]]
-    doubts: dict[str, str]
+RawColumn = tuple[int, str, list[str]]  # its index in the file, its name and its cells
 
 
-def fields(
-    raw: Sequence[tuple[int, str, list[str]]],
-    header: str,
-    places: Sequence[str],
-    decimals: Decimals,
-    settings: Input,
-) -> Fields:
-    """From each column's place in the file, name and cells. `header` is the place of the names."""
-    columns = _named(raw, header, settings)
+def with_columns(
+    spectra: Spectra, raw: Sequence[RawColumn], *, header: str, decimals: Decimals, settings: Input
+) -> Spectra:
+    """The spectra with these columns, and `doubts` about any that could be misread. `header` is the names' place."""
+    columns = _by_name(raw, header, settings)
     doubts = {}
     for name, cells in columns.items():
-        if key(name) == "sample" or ALIASES["sample"].fullmatch(key(name)):
+        if is_sample_header(name):
             continue
         cells = columns[name] = ["" if is_blank(cell) else cell for cell in cells]
         try:
             if key(name) == "time":
-                columns[name] = iso_times(cells, places, settings.dates)
+                columns[name] = _iso_times(cells, spectra.places, settings.dates)
             else:
-                columns[name] = _numbers(name, cells, places, decimals)
+                columns[name] = _plain_numbers(name, cells, spectra.places, decimals)
         except InputError as error:
             doubts[key(name)] = str(error)
-    return Fields(columns, doubts)
+    return replace(spectra, columns=columns, doubts=doubts)
 
 
-def _named(raw: Sequence[tuple[int, str, list[str]]], header: str, settings: Input) -> dict[str, list[str]]:
-    ours = {key(theirs): name for name, theirs in settings.columns.items()}
-    renamed = {key(ours[key(name)]) for _, name, _ in raw if key(name) in ours}
+def is_sample_header(name: str) -> bool:
+    return key(name) == "sample" or bool(ALIASES["sample"].fullmatch(key(name)))
+
+
+def _by_name(raw: Sequence[RawColumn], header: str, settings: Input) -> dict[str, list[str]]:
+    """The columns by name, after `--column`. `sample` and `time` are also found under other usual headers."""
+    new_names = {key(old): name for name, old in settings.columns.items()}
+    renamed = {key(new_names[key(name)]) for _, name, _ in raw if key(name) in new_names}
     columns: dict[str, list[str]] = {}
     seen: dict[str, int] = {}
     unnamed = None
     for column, name, cells in raw:
         cells = [unguarded(normalize("NFC", cell.strip())) for cell in cells]
-        if not any(cells) and (not name or names_axis(name)):
+        nameless = not name or is_axis_label(name)
+        if nameless and not any(cells):
             continue
-        leading = not any(map(any, columns.values())) and (not name or names_axis(name))
-        name = ours.get(key(name)) or (
+        leading = nameless and not any(map(any, columns.values()))
+        name = new_names.get(key(name)) or (
             f"{name} in file" if key(name) in renamed else name or f"column {column + 1}"
         )
         if (first := seen.setdefault(key(name), column)) != column:
@@ -79,15 +83,13 @@ def _named(raw: Sequence[tuple[int, str, list[str]]], header: str, settings: Inp
                 f"{header}: columns {first + 1} and {column + 1} are both named {name!r}; rename one"
             )
         columns[name] = cells
-        if leading and not (all(map(is_number, cells)) and is_numbering(roughly(cells))):
+        if leading and not (all(map(is_number, cells)) and is_numbering(rough_numbers(cells))):
             unnamed = name
 
     keys = {key(name): name for name in columns}
     if "date" in keys and "time" in keys:
-        days, clocks = columns[keys["date"]], columns[keys["time"]]
-        columns[keys["time"]] = [
-            f"{d} {c}" if _CLOCK.fullmatch(c) else c for d, c in zip(days, clocks, strict=True)
-        ]
+        pairs = zip(columns[keys["date"]], columns[keys["time"]], strict=True)
+        columns[keys["time"]] = [f"{day} {time}" if _CLOCK.fullmatch(time) else time for day, time in pairs]
     for name, form in ALIASES.items():
         if name not in keys and (alias := max(filter(form.fullmatch, keys), key=len, default=None)):
             columns = {name: columns[keys[alias]]} | columns
@@ -97,34 +99,32 @@ def _named(raw: Sequence[tuple[int, str, list[str]]], header: str, settings: Inp
     return columns
 
 
-def _numbers(name: str, cells: list[str], places: Sequence[str], decimals: Decimals) -> list[str]:
-    """Any cell that is a number, written plainly. A column may have a decimal mark of its own.
+def _plain_numbers(name: str, cells: list[str], places: Sequence[str], decimals: Decimals) -> list[str]:
+    """The cells, with each number written as Python writes it. A column may have its own decimal mark.
 
     `(3.9)` and `2-` stay as they are: outside a spectrum, they may be a doubtful result or a grade.
     """
-    if decimals.sure and decimals.mark == "." and not _UNPLAIN.search("".join(cells)):
+    if decimals.certain and decimals.mark == "." and not _NOT_PLAIN.search("".join(cells)):
         return cells
     distinct = dict(zip(reversed(cells), reversed(places), strict=True))
     distinct.pop("", None)
     percent = all(cell.endswith("%") and is_number(cell[:-1]) for cell in distinct)
     bare = {cell: cell[:-1] if percent else cell for cell in reversed(distinct)}
-    shown = marks_shown(bare.values())
-    if len(shown) == 1 and (OTHER[decimals.mark] in shown or not decimals.sure) and shown.total() > 1:
+    shown = count_marks(bare.values())
+    if len(shown) == 1 and (OTHER_MARK[decimals.mark] in shown or not decimals.certain) and shown.total() > 1:
         decimals = Decimals(next(iter(shown)))
     plain = {
         cell: decimals.plain(text, f"{distinct[cell]}, column {name!r}")
-        or readings(text).get(OTHER[decimals.mark])
+        or interpretations(text).get(OTHER_MARK[decimals.mark])
         for cell, text in bare.items()
-        if not booked(text)
+        if not accounting_negative(text)
     }
     return [plain.get(cell) or cell for cell in cells]
 
 
-def iso_times(cells: Sequence[str], places: Sequence[str], order: str | None) -> list[str]:
-    """`order` settles whether 01/02/2027 is day-first, where no other cell does."""
-    others = {
-        cell: place for cell, place in zip(cells, places, strict=True) if cell and not _ISO.fullmatch(cell)
-    }
+def _iso_times(cells: Sequence[str], places: Sequence[str], order: str | None) -> list[str]:
+    """The cells as ISO 8601. `order` says whether 01/02/2027 is day-first, if no other cell shows it."""
+    others = {cell: places[row] for row, cell in enumerate(cells) if cell and not _ISO.fullmatch(cell)}
     day_first = _is_day_first(others, order)
     rewritten = {cell: _iso(cell, place, day_first) for cell, place in others.items()}
     return [rewritten.get(cell, cell) for cell in cells]
@@ -155,10 +155,9 @@ def _iso(cell: str, place: str, day_first: bool) -> str:
     try:
         if _EPOCH.fullmatch(cell):
             return format_time(parse_time(cell, None, 0))
-        day_first &= bool(_DAY_AND_MONTH.search(cell))  # or 2027/01/02 would be turned round too
-        moment = parse(
-            _BEFORE_OFFSET.sub("", cell), default=datetime.min, dayfirst=day_first, tzinfos=_offset
-        )
+        day_first &= bool(_DAY_AND_MONTH.search(cell))  # or 2027/01/02 would be read as 1 February
+        written = _BEFORE_OFFSET.sub("", cell)
+        moment = parse(written, default=datetime.min, dayfirst=day_first, tzinfos=_offset)
         if 1970 <= moment.year < 2200 and not _NO_DATE.fullmatch(cell):
             return moment.isoformat()
     except ValueError, OverflowError:

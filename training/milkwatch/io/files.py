@@ -9,15 +9,15 @@ import numpy as np
 from milkwatch.columns import has, key
 from milkwatch.data.spectra import Location, Spectra
 from milkwatch.io.combine import check_kinds, combine
-from milkwatch.io.orientation import Down, find_axis
-from milkwatch.io.reference import grouped, joined, read_results
+from milkwatch.io.orientation import AxisInColumn, find_axis
+from milkwatch.io.reference import group_replicates, join_results, read_results
 from milkwatch.io.rows import SEPARATORS, Grid
 from milkwatch.io.settings import Input
-from milkwatch.io.sources import expanded, sample_name, unpacked
+from milkwatch.io.sources import expanded, read_content, sample_name
 from milkwatch.io.table import read_table
 from milkwatch.io.transposed import read_transposed
-from milkwatch.io.workbook import grids, only_one
-from milkwatch.io.xy import axis_first, without_remarks
+from milkwatch.io.workbook import read_grids, read_one_table
+from milkwatch.io.xy import with_axis_first, without_remarks
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisError
 from milkwatch_edge.errors import InputError
@@ -43,22 +43,24 @@ def read_spectra(
     if onto is not None and len(files) > 1:
         parts = _read_each_onto(files, settings, onto)
     else:
-        parts = [read_file(f, settings, alone=files == given[:1], forgiving=onto is not None) for f in files]
+        alone = files == given[:1]
+        parts = [_read_file(file, settings, alone=alone, keep_bad_rows=onto is not None) for file in files]
     spectra = combine([*zip(map(str, files), parts, strict=True)])
     spectra = replace(spectra, notes=[*notes, *spectra.notes])
     if settings.replicates:
-        spectra = grouped(spectra, settings.replicates)
+        spectra = group_replicates(spectra, settings.replicates)
     if reference:
-        spectra = joined(spectra, read_results(Path(reference), settings), settings.window)
+        spectra = join_results(spectra, read_results(Path(reference), settings), settings.window)
     return spectra
 
 
 def _read_each_onto(files: Sequence[Path], settings: Input, axis: Floats) -> list[Spectra]:
     """Read each file and align it to `axis` by itself, so that no file's numbers depend on another file."""
-    parts, readable = [], []
+    parts = []
+    readable = []
     for path in files:
         try:
-            part = read_file(path, settings, alone=False, forgiving=True)
+            part = _read_file(path, settings, alone=False, keep_bad_rows=True)
             readable.append((str(path), part))
             parts.append(part.on_axis(axis))
         except AxisError as error:
@@ -81,41 +83,40 @@ def _as_unread(spectra: Spectra, axis: Floats, reason: str) -> Spectra:
     )
 
 
-def read_file(path: Path, settings: Input, *, alone: bool, forgiving: bool) -> Spectra:
-    """A file's one spectrum is named after it, unless the file is a plain table read `alone`."""
-    content = unpacked(path)
-    if (scans := read_scans(content, str(path), settings.encoding)) is not None:
+def _read_file(path: Path, settings: Input, *, alone: bool, keep_bad_rows: bool) -> Spectra:
+    """Read one file. A single spectrum without a name gets the file's, unless it is a table's row read `alone`."""
+    content = read_content(path)
+    if scans := read_scans(content, str(path), settings.encoding):
         return _from_scans(scans, path)
-    tables = grids(content, path, settings.encoding, settings.sheet)
-    del content
 
     def read(grid: Grid) -> Spectra:
-        grid = axis_first(grid)
-        found = find_axis(grid, settings)
-        down = isinstance(found, Down)
-        if isinstance(found, Down):
-            spectra = read_transposed(without_remarks(grid, found), found, settings)
+        grid = with_axis_first(grid)
+        axis = find_axis(grid, settings)
+        if isinstance(axis, AxisInColumn):
+            direction = "columns"
+            spectra = read_transposed(without_remarks(grid, axis), axis, settings)
         else:
-            spectra = read_table(grid, found.row, settings, forgiving)
-        if len(spectra) == 1 and not has(spectra, "sample") and (down or not alone):
+            direction = "rows"
+            spectra = read_table(grid, axis.row, settings, keep_bad_rows=keep_bad_rows)
+        if len(spectra) == 1 and not has(spectra, "sample") and (direction == "columns" or not alone):
             spectra = replace(spectra, columns={"sample": [sample_name(path)], **spectra.columns})
         kind = f"text separated by {SEPARATORS[grid.separator]}" if grid.separator else "a workbook"
         flags = next((cells for name, cells in spectra.columns.items() if key(name) == "simulated"), ())
-        return replace(
-            spectra,
-            formats=[f"{kind}, spectra in {'columns' if down else 'rows'}"],
-            simulated=any(flag.casefold() == "true" for flag in flags),
-        )
+        simulated = any(flag.casefold() == "true" for flag in flags)
+        return replace(spectra, formats=[f"{kind}, spectra in {direction}"], simulated=simulated)
 
-    return only_one(tables, read, path, "--sheet")
+    return read_one_table(read_grids(content, path, settings.encoding, settings.sheet), read, path, "--sheet")
 
 
 def _from_scans(scans: Scans, path: Path) -> Spectra:
-    name, count = sample_name(path), len(scans.values)
+    name = sample_name(path)
+    count = len(scans.values)
     given = scans.names or [""] * count
     columns = {"sample": [name] if count == 1 else [own or f"{name} #{n}" for n, own in enumerate(given, 1)]}
     if any(scans.times):
         columns["time"] = list(scans.times)
     places = [Location(str(path), suffix=f", spectrum {n + 1}" if count > 1 else "") for n in range(count)]
     kind = "; ".join([scans.format, *scans.notes])
-    return Spectra(scans.axis, scans.values, places, columns, scans.unit, scans.signal, formats=[kind])
+    return Spectra(
+        scans.axis, scans.values, places, columns, unit=scans.unit, signal=scans.signal, formats=[kind]
+    )

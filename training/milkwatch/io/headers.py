@@ -1,4 +1,4 @@
-"""What a header says: a channel's position, the axis's unit, or the kind of signal."""
+"""Reading headers: a channel's position, the axis's unit and the kind of signal."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from milkwatch.columns import is_blank, key
-from milkwatch.io.decimals import OTHER, Decimals, is_number, marks_shown, readings
+from milkwatch.io.decimals import OTHER_MARK, Decimals, count_marks, interpretations, is_number
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
@@ -54,9 +54,11 @@ def channels(names: Sequence[str], prefix: str | None = None) -> dict[int, str]:
     }
     prefixes = {column: (match["prefix"] or "").lower() for column, match in matches.items()}
     counts = Counter(prefixes.values())
-    commonest = max(counts, key=lambda prefix: (counts[prefix], not prefix), default="")
-    found = {column: matches[column]["at"] for column in matches if prefixes[column] == commonest}
-    return {} if commonest and is_numbering(roughly([*found.values()])) else found  # X1, X2 are no positions
+    most_common = max(counts, key=lambda prefix: (counts[prefix], not prefix), default="")
+    found = {column: matches[column]["at"] for column in matches if prefixes[column] == most_common}
+    return (
+        {} if most_common and is_numbering(rough_numbers([*found.values()])) else found
+    )  # X1, X2 are no positions
 
 
 def position(cell: str) -> str | None:
@@ -70,18 +72,20 @@ def position(cell: str) -> str | None:
     return match["at"] if (match := _CHANNEL.fullmatch(cell[:60])) and is_number(match["at"]) else None
 
 
-def roughly(cells: Sequence[str]) -> Floats:
-    """Numbers before the file's decimal mark is known: good enough to tell whether they could be an axis."""
-    mark = "," if marks_shown(cells[:20])[","] else "."
-    return np.array([float(found.get(mark) or found[OTHER[mark]]) for found in map(readings, cells)])
+def rough_numbers(cells: Sequence[str]) -> Floats:
+    """The cells as numbers before the file's decimal mark is known, to test whether they could be an axis."""
+    mark = "," if count_marks(cells[:20])[","] else "."
+    return np.array(
+        [float(found.get(mark) or found[OTHER_MARK[mark]]) for found in map(interpretations, cells)]
+    )
 
 
 def is_numbering(values: Floats) -> bool:
-    """Such as 1, 2, 3."""
+    """Whether the values count rows or columns, as 1, 2, 3 does."""
     return bool(values.size and values[0] in (0, 1) and (np.diff(values) == 1).all())
 
 
-def is_even(values: Floats) -> bool:
+def is_evenly_spaced(values: Floats) -> bool:
     """Whether nearly every step is like the one before it, as on an axis with a few gaps."""
     with np.errstate(all="ignore"):
         steps = np.diff(values)
@@ -90,32 +94,35 @@ def is_even(values: Floats) -> bool:
 
 
 def is_in_range(values: Floats) -> bool:
-    """Of the size of nanometres or wavenumbers."""
+    """Whether the values have the size of nanometres or wavenumbers."""
     return bool(values.min() >= 100 and values.max() < 50_000)
 
 
-def axis_of(texts: Sequence[str], decimals: Decimals, place: Callable[[int], str]) -> Floats:
-    """The positions as numbers. They may have a decimal mark of their own. `place` says where the nth is."""
-    if marks := marks_shown(texts[:200]) or marks_shown(texts[200:]):
-        decimals = Decimals(marks.most_common(1)[0][0], told=True)
+def parse_axis(texts: Sequence[str], decimals: Decimals, place: Callable[[int], str]) -> Floats:
+    """The positions as numbers. They may have their own decimal mark. `place(n)` says where position n is."""
+    if marks := count_marks(texts[:200]) or count_marks(texts[200:]):
+        decimals = Decimals(marks.most_common(1)[0][0], stated=True)
     axis = decimals.values(texts, place(0))
-    for index in np.flatnonzero(np.isnan(axis))[:1].tolist():
-        raise InputError(f"{place(index)}: the axis mixes decimal points and commas; correct it")
+    if (unread := np.isnan(axis)).any():
+        raise InputError(
+            f"{place(int(unread.argmax()))}: the axis mixes decimal points and commas; correct it"
+        )
     check_order(axis, place)
     return axis
 
 
 def check_order(axis: Floats, place: Callable[[int], str]) -> None:
     steps = np.sign(np.diff(axis))
-    for step in np.flatnonzero((steps == 0) | (steps != steps[0]))[:1].tolist():
-        fault = "repeated" if (axis == axis[step + 1]).sum() > 1 else "out of order"
+    if (wrong := (steps == 0) | (steps != steps[0])).any():
+        index = int(wrong.argmax()) + 1
+        fault = "repeated" if (axis == axis[index]).sum() > 1 else "out of order"
         raise InputError(
-            f"{place(step + 1)}: channel {axis[step + 1]:g} is {fault}; the spectra need their wavelengths "
+            f"{place(index)}: channel {axis[index]:g} is {fault}; the spectra need their wavelengths "
             "or wavenumbers beside them, rising or falling throughout"
         )
 
 
-def is_damaged(name: str, axis: Floats) -> bool:
+def is_mistyped_position(name: str, axis: Floats) -> bool:
     """Whether a header next to the channels is likelier a mistyped position than a name such as C18:1."""
     blank = is_blank(name) and name != "Na"  # sodium
     if name and (blank or name.startswith("#") or name.lower() in ("inf", "infinity")):
@@ -130,20 +137,20 @@ def is_damaged(name: str, axis: Floats) -> bool:
     return any(np.abs(axis[[0, -1]] - float(found)).min() <= reach for found in numbers)
 
 
-def names_axis(name: str) -> bool:
+def is_axis_label(name: str) -> bool:
     return bool(_AXIS.search(name))
 
 
 def unit_in(text: str, place: str) -> AxisUnit | None:
-    found = _named(_UNITS, text)
+    found = _mentioned(_UNITS, text)
     if len(found) > 1:
         raise InputError(f"{place}: the headers mix {' and '.join(found)}; give the axis in one unit")
     return found[0] if found else None
 
 
 def signals_in(text: str) -> list[Signal]:
-    return _named(_SIGNALS, text)
+    return _mentioned(_SIGNALS, text)
 
 
-def _named[Word](words: dict[Word, str], text: str) -> list[Word]:
+def _mentioned[Word](words: dict[Word, str], text: str) -> list[Word]:
     return [word for word, form in words.items() if re.search(rf"(?<![a-z])({form})(?![a-z])", text, re.I)]

@@ -1,4 +1,4 @@
-"""Text as rows of cells."""
+"""Splitting a text file into rows of cells."""
 
 import csv
 import re
@@ -12,8 +12,8 @@ from milkwatch.io.decimals import is_number
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.text import NOT_TEXT, text_lines
 
-HEAD = 200  # rows in which the header must lie
-LEADING = 64  # cells
+HEAD_ROWS = 200  # the header must lie within these
+LEADING_CELLS = 64
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _FILLED = re.compile(r"[^\s,;|]")
 
@@ -24,7 +24,7 @@ class NoTableError(InputError):
 
 @dataclass
 class Row:
-    """The cells `first`, then those of `rest`, which holds no quote and is split only on demand."""
+    """A row: the cells `first`, then the text `rest`, which has no quotes and is split only when needed."""
 
     line: int
     first: list[str]
@@ -49,8 +49,8 @@ class Row:
         return cells
 
     def cell(self, column: int) -> str:
-        """A leading cell costs no split of the whole row, and any others share one."""
-        if column >= LEADING:
+        """One cell, trimmed, or "" past the end. For a leading cell, the whole row is not split."""
+        if column >= LEADING_CELLS:
             cells = self.filled
         elif self.rest is not None and column >= len(self.first):
             cells = self.first + self.rest.split(self.separator, column + 1)
@@ -61,7 +61,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
-    """The rows of a text file or a sheet that hold anything: the first `HEAD` of them, and the others."""
+    """The rows of a text file or a sheet, without empty ones. `tail` follows `head`, and can be read only once."""
 
     source: str
     head: list[Row]
@@ -76,28 +76,28 @@ class Grid:
 
     @cached_property
     def width(self) -> int:
-        """How many cells a row of data fills."""
+        """The usual number of cells in a row of data."""
         widths = sorted(len(row.filled) for row in self.head[-9:])
         return widths[len(widths) // 2]
 
 
-def grid(source: str, rows: Iterator[Row], separator: str | None) -> Grid:
-    if not (head := list(islice(rows, HEAD))):
+def make_grid(source: str, rows: Iterator[Row], separator: str | None) -> Grid:
+    if not (head := list(islice(rows, HEAD_ROWS))):
         raise InputError(f"{source}: the file is empty; it needs a header row and rows of data")
     return Grid(source, head, rows, separator)
 
 
 def text_grid(source: str, content: bytes, encoding: str | None) -> Grid:
     lines = text_lines(content, source, encoding)
-    head = list(islice(lines, HEAD))
+    head = list(islice(lines, HEAD_ROWS))
     if any("\0" in line for line in head):
         raise InputError(f"{source}: {NOT_TEXT}")
     separator = _separator([line[:2000].strip("\r\n") for line in head if _FILLED.search(line)][-10:])
-    return grid(source, _rows(source, chain(head, lines), separator), separator)
+    return make_grid(source, _rows(source, chain(head, lines), separator), separator)
 
 
 def _separator(lines: Sequence[str]) -> str:
-    """The one that lays bare the most numbers."""
+    """The separator that splits these lines into the most numbers."""
 
     def cells(mark: str) -> list[str]:
         return [cell for line in lines for cell in next(csv.reader([line], delimiter=mark), [])]
@@ -119,16 +119,11 @@ def _separator(lines: Sequence[str]) -> str:
 def _rows(source: str, lines: Iterator[str], separator: str) -> Iterator[Row]:
     line = 1
     for text in lines:
-        count = 1
-        if '"' not in text:
-            row = (
-                Row(line, text.split()) if separator == " " else Row(line, [], text.rstrip("\r\n"), separator)
-            )
-        else:
+        lines_read = 1
+        if '"' in text:
             # The csv module is slow, so it gets only the part of a line that has quotes.
-            cut = (
-                text.find(separator, text.rfind('"')) if separator != " " and text.count('"') % 2 == 0 else -1
-            )
+            can_cut = separator != " " and text.count('"') % 2 == 0
+            cut = text.find(separator, text.rfind('"')) if can_cut else -1
             quoted = [text[:cut]] if cut > 0 else chain([text], lines)
             reader = csv.reader(quoted, delimiter=separator, strict=True, skipinitialspace=True)
             try:
@@ -137,7 +132,11 @@ def _rows(source: str, lines: Iterator[str], separator: str) -> Iterator[Row]:
                 raise InputError(
                     f"{Location(source, line)}: a quote is out of place ({error}); correct or remove it"
                 ) from None
-            count = reader.line_num
+            lines_read = reader.line_num
+        elif separator == " ":
+            row = Row(line, text.split())
+        else:
+            row = Row(line, [], text.rstrip("\r\n"), separator)
         if _FILLED.search(row.rest or "") or any(map(str.strip, row.first)):
             yield row
-        line += count
+        line += lines_read

@@ -1,4 +1,4 @@
-"""What a file cannot say about itself: a recipe's `[input]` table, and the options of the same names."""
+"""Settings for reading files: a recipe's `[input]` table, and the command-line options of the same names."""
 
 import codecs
 import re
@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from milkwatch.section import Section
 
 
-class Ramp(Section):
+class EvenAxis(Section):
     """An evenly spaced axis."""
 
     start: float
@@ -17,14 +17,14 @@ class Ramp(Section):
 
 
 class Input(Section):
-    """Each key applies only to files that need it, so one set of them also reads a plain table.
+    """How to read files. A key applies only to the files that need it, but `encoding` applies to all text.
 
     `channels` is what the headers of the spectrum's columns start with, and `axis` gives those columns' positions.
-    `columns` maps a name of ours to a header of the file's. `window` is in minutes.
+    `columns` maps a new name to a header in the file. `window` is in minutes.
     """
 
     channels: str | None = Field(default=None, min_length=1)
-    axis: Ramp | tuple[float, ...] | None = None
+    axis: EvenAxis | tuple[float, ...] | None = None
     columns: dict[str, str] = Field(default_factory=dict)
     spectra_in: Literal["rows", "columns"] | None = None
     decimal: Literal["point", "comma"] | None = None

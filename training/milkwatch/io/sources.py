@@ -11,17 +11,18 @@ from unicodedata import normalize
 
 from milkwatch_edge.errors import InputError
 
-_LITTER = re.compile(r"\..*|~\$.*|thumbs\.db|desktop\.ini", re.IGNORECASE)
-_NO_SPECTRA = re.compile(r"readme.*|.*\.(onnx|html?|toml|md|pdf|png|jpe?g|docx?)", re.IGNORECASE)
+_HIDDEN_FILES = re.compile(r"\..*|~\$.*|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_DOCUMENTS = re.compile(r"readme.*|.*\.(onnx|html?|toml|md|pdf|png|jpe?g|docx?)", re.IGNORECASE)
 MAX_BYTES = 1 << 30
 
 
 def expanded(paths: Sequence[Path], besides: Collection[Path]) -> tuple[list[Path], list[str]]:
-    """The files in order, and notes on what was passed over. No folder or pattern yields one of `besides`."""
+    """The files that the paths stand for, and notes on what was skipped. No folder or pattern yields `besides`."""
     if not paths:
         raise InputError("no file was given; name at least one file of spectra")
-    files, passed = [], []
-    others = {path.resolve() for path in besides}
+    files = []
+    skipped = []
+    excluded = {path.resolve() for path in besides}
     for path in paths:
         if path.is_dir():
             pattern = str(Path(glob.escape(str(path)), "*"))
@@ -31,14 +32,14 @@ def expanded(paths: Sequence[Path], besides: Collection[Path]) -> tuple[list[Pat
             files.append(path)
             continue
         before = len(files)
-        for found in map(Path, sorted(glob.glob(pattern, recursive=True), key=_natural)):  # noqa: PTH207
-            if found.is_dir() or _NO_SPECTRA.fullmatch(found.name):
-                passed.append(found.name)
-            elif not (_LITTER.fullmatch(found.name) or found.resolve() in others):
+        for found in map(Path, sorted(glob.glob(pattern, recursive=True), key=_natural_order)):  # noqa: PTH207
+            if found.is_dir() or _DOCUMENTS.fullmatch(found.name):
+                skipped.append(found.name)
+            elif not (_HIDDEN_FILES.fullmatch(found.name) or found.resolve() in excluded):
                 files.append(found)
         if len(files) == before:
             raise InputError(f"{path}: no file of spectra is there; for subfolders, write 'FOLDER/**/*'")
-    return files, [f"Passed over as folders or documents: {listed(passed)}."] * bool(passed)
+    return files, [f"Passed over as folders or documents: {listed(skipped)}."] if skipped else []
 
 
 def sample_name(path: Path) -> str:
@@ -46,11 +47,13 @@ def sample_name(path: Path) -> str:
 
 
 def listed(items: Sequence[str], most: int = 8) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+    """The items for a message, such as "a, b and 3 more"."""
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
 
 
-def _natural(name: str) -> list[str]:
-    """Puts vat2 before vat10."""
+def _natural_order(name: str) -> list[str]:
+    """A sort key that puts vat2 before vat10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
@@ -59,10 +62,11 @@ def check_size(size: int, source: object) -> None:
         raise InputError(f"{source}: its content is over the limit of {MAX_BYTES >> 30} GiB; split it")
 
 
-def unpacked(path: Path) -> bytes:
+def read_content(path: Path) -> bytes:
+    """The file's bytes, decompressed if it is gzipped."""
     try:
         check_size(path.stat().st_size, path)
-        with path.open("rb") as file:
+        with path.open("rb") as file:  # a pipe states no size, and may never end
             content = file.read() if path.is_file() else file.read(MAX_BYTES + 1)
         check_size(len(content), path)
         if not content.startswith(b"\x1f\x8b"):

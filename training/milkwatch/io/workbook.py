@@ -1,4 +1,4 @@
-"""A workbook's sheets as rows of cells."""
+"""Reading a workbook's sheets as rows of cells, and choosing the table that is meant."""
 
 import io
 import re
@@ -6,33 +6,27 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
 from milkwatch.columns import key
-from milkwatch.io.rows import Grid, NoTableError, Row, grid, text_grid
+from milkwatch.io.rows import Grid, NoTableError, Row, make_grid, text_grid
 from milkwatch.io.sources import check_size
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.text import UNKNOWN_FORMAT
 
-if TYPE_CHECKING:
-    from python_calamine import CalamineSheet
-
-ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+ZIP = b"PK\x03\x04"
+OLE = b"\xd0\xcf\x11\xe0"
 # calamine holds every cell up to the furthest row and column. A sheet may span this many, and ten for each in use.
 SPARE_CELLS = 5_000_000
-_BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
+_BOOK = "xl/workbook.xml"
+_LINKS = "xl/_rels/workbook.xml.rels"
 _FILLED_CELL = re.compile(rb""" r=["']([A-Z]+[0-9]+)[^>]*+(?<!/)>(?!</)""")
 
 
-def is_workbook(content: bytes) -> bool:
-    return content.startswith((ZIP, OLE))
-
-
-def sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Grid]:
+def _sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Grid]:
     """The sheet `wanted`; or, with none named, each visible one that holds anything."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
     found = {}
     try:
         archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(ZIP) else None
@@ -49,9 +43,9 @@ def sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Grid]:
         for name in names:
             place = f"{source}, sheet {name!r}" if len(book.sheet_names) > 1 else source
             if archive:
-                _check_reach(_sheet_xml(archive, name), place)
+                _check_extent(_sheet_xml(archive, name), place)
             if rows := [*_rows(book.get_sheet_by_name(name, load_merged_cells=False))]:
-                found[name] = grid(place, iter(rows), None)
+                found[name] = make_grid(place, iter(rows), None)
     except (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError) as error:
         raise InputError(f"{source}: as a workbook it is unreadable ({error}), so {UNKNOWN_FORMAT}") from None
     if not found:
@@ -60,7 +54,7 @@ def sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Grid]:
 
 
 def _sheet_xml(archive: zipfile.ZipFile, name: str) -> bytes:
-    """Empty unless the archive is an .xlsx file."""
+    """A sheet's XML. It is empty unless the archive is an .xlsx file."""
     parts = archive.namelist()
     if _BOOK not in parts or _LINKS not in parts:
         return b""
@@ -71,8 +65,8 @@ def _sheet_xml(archive: zipfile.ZipFile, name: str) -> bytes:
     return b"".join(archive.read(part) for part in parts if part.endswith(targets))
 
 
-def _check_reach(xml: bytes, place: str) -> None:
-    """Refuses a sheet that a stray cell makes vast. Cells that are only formatted do not count."""
+def _check_extent(xml: bytes, place: str) -> None:
+    """Refuse a sheet that one distant cell makes too large to load. Cells that are only formatted do not count."""
     cells = _FILLED_CELL.findall(xml)
     if not cells:
         return
@@ -94,27 +88,31 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
                 yield Row(line, texts)
 
 
-def grids(content: bytes, path: Path, encoding: str | None, sheet: str | None) -> dict[str, Grid]:
-    if is_workbook(content):
-        return sheets(str(path), content, sheet)
+def read_grids(content: bytes, path: Path, encoding: str | None, sheet: str | None) -> dict[str, Grid]:
+    """A workbook's sheets by name, or a text file as one sheet."""
+    if content.startswith((ZIP, OLE)):
+        return _sheets(str(path), content, sheet)
     return {"": text_grid(str(path), content, encoding)}
 
 
-def only_one[Read](tables: dict[str, Grid], read: Callable[[Grid], Read], path: Path, option: str) -> Read:
-    """What the one readable sheet holds."""
-    found, faults = {}, []
+def read_one_table[Table](
+    tables: dict[str, Grid], read: Callable[[Grid], Table], path: Path, option: str
+) -> Table:
+    """What `read` gives for the only sheet that has such a table. `option` is how a user names a sheet."""
+    found = {}
+    errors = []
     for name, table in tables.items():
         try:
             found[name] = read(table)
         except NoTableError as error:
-            faults.append(error)
+            errors.append(error)
         except InputError as error:  # a faulty table may still be the one that is meant
-            hint = f". To read another sheet, name it with {option}" * (len(tables) > 1)
+            hint = f". To read another sheet, name it with {option}" if len(tables) > 1 else ""
             raise InputError(f"{error}{hint}") from None
     if len(found) > 1:
         raise InputError(
             f"{path}: the sheets {', '.join(map(repr, found))} could each be meant; name one with {option}"
         )
     if not found:
-        raise faults[0]
+        raise errors[0]
     return next(iter(found.values()))

@@ -1,4 +1,4 @@
-"""A file of one spectrum, put in plain x,y form: its axis first, and no remarks after its values."""
+"""Putting a file of one spectrum in plain x,y form: its axis first, and no remarks after its values."""
 
 import re
 from collections.abc import Sequence
@@ -7,41 +7,44 @@ from dataclasses import replace
 import numpy as np
 
 from milkwatch.columns import is_blank
+from milkwatch.io import headers
 from milkwatch.io.decimals import is_number
-from milkwatch.io.headers import is_even, is_in_range, names_axis, position, roughly, signals_in
-from milkwatch.io.orientation import Down
+from milkwatch.io.headers import is_in_range, position
+from milkwatch.io.orientation import AxisInColumn
 from milkwatch.io.rows import Grid, Row
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 
 FEWEST_POINTS = 8
-STEADY = 0.01  # an axis's usual step varies by less than this share
+EVEN_STEPS = 0.01  # an axis's usual step varies by less than this share
 _REMARKS = re.compile(r"remark|comment|note|flag|status|bemerk|kommentar", re.IGNORECASE)
 _VALUES = re.compile(r"^y$|value|signal|intensity|counts", re.IGNORECASE)
 
 
-def axis_first(grid: Grid) -> Grid:
-    """A y,x file with its two columns changed round, and any other grid as it is."""
+def with_axis_first(grid: Grid) -> Grid:
+    """A y,x file with its two columns swapped, and any other grid as it is."""
     if len(grid.head) < FEWEST_POINTS or sum(map(is_number, grid.head[-3].filled[:8])) > 3:
         return grid
     start = next((n for n, row in enumerate(grid.head) if _is_pair(row)), len(grid.head))
     header = [row for row in grid.head[:start][-1:] if len(row.filled) > 1 and row.cell(0)[-1:] != ":"]
-    named = [any(names_axis(row.cell(column)) for row in header) for column in (0, 1)]
+    named = [any(headers.is_axis_label(row.cell(column)) for row in header) for column in (0, 1)]
     if named[0] or not _is_y_x(grid, grid.head[start:], named[1]):
         return grid
     start -= len(header)
-    head = grid.head[:start] + [_turned(row) for row in grid.head[start:]]
-    return replace(grid, head=head, tail=map(_turned, grid.tail))
+    head = grid.head[:start] + [_swapped(row) for row in grid.head[start:]]
+    return replace(grid, head=head, tail=map(_swapped, grid.tail))
 
 
 def _is_y_x(grid: Grid, rows: Sequence[Row], named: bool) -> bool:
     """Whether the second column is the axis. `named` is not enough: the row above may be `XUnits,nm`."""
-    if _wobble(_column(rows[:: len(rows) // (2 * FEWEST_POINTS) + 1], 0)) <= STEADY:
-        return False  # most files, and cheaply
-    first, second = _column(rows, 0), _column(rows, 1)
-    if len(second) < max(FEWEST_POINTS, len(rows) / 2) or _reversals(second) or not is_even(second):
+    if _step_variation(_column(rows[:: len(rows) // (2 * FEWEST_POINTS) + 1], 0)) <= EVEN_STEPS:
+        return False  # a quick test that most files pass
+    first = _column(rows, 0)
+    second = _column(rows, 1)
+    if len(second) < max(FEWEST_POINTS, len(rows) / 2) or any(is_number(row.cell(2)) for row in rows):
         return False
-    if 4 * _wobble(second) >= _wobble(first) or any(is_number(row.cell(2)) for row in rows):
+    more_even = headers.is_evenly_spaced(second) and 4 * _step_variation(second) < _step_variation(first)
+    if _reversals(second) or not more_even:
         return False
     ordered = _reversals(first) <= 0.1
     if ordered and is_in_range(first) and not is_in_range(second):
@@ -59,10 +62,10 @@ def _is_pair(row: Row) -> bool:
 
 
 def _column(rows: Sequence[Row], column: int) -> Floats:
-    return roughly([cell for row in rows if is_number(cell := row.cell(column))])
+    return headers.rough_numbers([cell for row in rows if is_number(cell := row.cell(column))])
 
 
-def _wobble(values: Floats) -> float:
+def _step_variation(values: Floats) -> float:
     """How much the steps usually differ from their median, as a share of it. A few gaps make no difference."""
     if len(values) < FEWEST_POINTS:
         return 0
@@ -77,15 +80,15 @@ def _reversals(values: Floats) -> float:
     return float(1 - max(np.mean(values[1:] > values[:-1]), np.mean(values[1:] < values[:-1])))
 
 
-def _turned(row: Row) -> Row:
+def _swapped(row: Row) -> Row:
     cells = row.cells
     return Row(row.line, [cells[1], cells[0], *cells[2:]]) if len(row.filled) > 1 else row
 
 
-def without_remarks(grid: Grid, down: Down) -> Grid:
+def without_remarks(grid: Grid, down: AxisInColumn) -> Grid:
     """An x,y file without the words after its values, and any other grid as it is.
 
-    A number there may be a slipped cell. A full column under a sample's name is a spectrum that failed.
+    A number there may be a with_number cell. A full column under a sample's name is a spectrum that failed.
     """
     end = down.column + 2
     if any(is_number(row.cell(end)) for row in grid.head[down.row :: 20]):
@@ -97,14 +100,17 @@ def without_remarks(grid: Grid, down: Down) -> Grid:
         for row in rows[down.row :]
         if row.length > end and len(row.filled) > end and position(row.cell(down.column))
     ]
-    slipped = [row for row in longer if _holds_value(row.filled[end:], grid.separator)]
-    if len(slipped) == len(longer):
+    stop = (
+        end + 1 if grid.separator == " " else None
+    )  # between spaces, only a remark's first cell must be a word
+    with_number = [row for row in longer if any(map(is_number, row.filled[end:stop]))]
+    if len(with_number) == len(longer):
         return grid
     if down.row and 2 * len(longer) > len(rows) - down.row and _names_samples(rows[down.row - 1], end):
         return grid
-    if slipped:
+    if with_number:
         raise InputError(
-            f"{grid.place(slipped[0])}: a number follows the value, where other rows have a remark; "
+            f"{grid.place(with_number[0])}: a number follows the value, where other rows have a remark; "
             "remove it, or write it in words"
         )
     start = max(0, down.row - 1)
@@ -112,17 +118,13 @@ def without_remarks(grid: Grid, down: Down) -> Grid:
     return replace(grid, head=rows[: len(grid.head)], tail=iter(rows[len(grid.head) :]))
 
 
-def _holds_value(cells: Sequence[str], separator: str | None) -> bool:
-    """Between spaces a remark is several cells, of which only the first must be a word."""
-    return any(map(is_number, cells[:1] if separator == " " else cells))
-
-
 def _names_samples(header: Row, end: int) -> bool:
-    first, further = header.cell(end - 1), header.cell(end)
-    return (
-        bool(further) and not _REMARKS.search(further) and (_is_quantity(further) or not _is_quantity(first))
-    )
+    """Whether the header of column `end` names a second spectrum, and not the remarks on the first."""
+    name = header.cell(end)
+    if not name or _REMARKS.search(name):
+        return False
+    return _is_quantity(name) or not _is_quantity(header.cell(end - 1))
 
 
 def _is_quantity(name: str) -> bool:
-    return bool(signals_in(name) or _VALUES.search(name))
+    return bool(headers.signals_in(name) or _VALUES.search(name))

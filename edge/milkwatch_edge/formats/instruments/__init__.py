@@ -1,7 +1,4 @@
-"""Read the files that instruments write in their own formats.
-
-A format is one module with `FORMAT`, `recognises(content, name)` and `read(content)`, and a line in `READERS`.
-"""
+"""Readers of the files that instruments write in their own formats."""
 
 import numpy as np
 
@@ -11,7 +8,8 @@ from milkwatch_edge.formats.instruments import foss, jcamp, omnic, opus, spc
 from milkwatch_edge.formats.instruments.scans import Scans, Unreadable
 from milkwatch_edge.formats.text import text_lines
 
-READERS = (opus, omnic, jcamp, foss, spc)  # the surest signatures first
+# Each has `FORMAT`, `recognises(content, name)` and `read(content)`. The most distinct signatures come first.
+READERS = (opus, omnic, jcamp, foss, spc)
 
 
 def read_scans(content: bytes, name: str, encoding: str | None = None) -> Scans | None:

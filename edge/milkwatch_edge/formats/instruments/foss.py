@@ -4,30 +4,26 @@ After 896 bytes of headers, each sample has a 256-byte header, its float32 value
 and room for 32 lab values. An index of 16 bytes a sample ends the file. Deleted samples stay, with a mark.
 """
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 
 from milkwatch_edge.arrays import Floats
-from milkwatch_edge.formats.instruments.scans import (
-    Scans,
-    Unreadable,
-    all_or_none,
-    iso_time,
-    numbers,
-    span,
-    text,
-    unpack,
-)
+from milkwatch_edge.formats.instruments import scans
+from milkwatch_edge.formats.instruments.scans import Scans, Unreadable, numbers, span, text, unpack
 
 FORMAT = "FOSS NIR"
-HEADERS, SAMPLE_HEADER, LAB_VALUES, INDEX_ENTRY = 896, 256, 128, 16
+HEADERS = 896  # these four are sizes in bytes
+SAMPLE_HEADER = 256
+LAB_VALUES = 128
+INDEX_ENTRY = 16
 MAX_SEGMENTS = 7
 EVEN_SPACING = 1
 
 
 def recognises(content: bytes, name: str) -> bool:
-    """There is no magic number: it takes the suffix, or a size that is just what the header implies."""
+    """Whether it is a FOSS file. They have no magic number, so the suffix or the exact size must fit."""
     if content[:2] not in (b"\1\0", b"\2\0"):
         return False
     if name.lower().endswith((".nir", ".cal")):
@@ -40,29 +36,24 @@ def recognises(content: bytes, name: str) -> bool:
 
 def read(content: bytes) -> Scans:
     kept, deleted, points, constituents = unpack("4H", content, 2)
-    axis, size, total = _axis(content, points), _record_size(points), kept + deleted
-    if len(content) >= HEADERS + total * (size + INDEX_ENTRY) + size:
-        raise Unreadable(f"it is longer than the {total} samples that its header states")
-    rows, names, times = [], [], []
-    for index in range(total):
+    axis = _axis(content, points)
+    size = _record_size(points)
+    if len(content) >= HEADERS + (kept + deleted) * (size + INDEX_ENTRY) + size:
+        raise Unreadable(f"it is longer than the {kept + deleted} samples that its header states")
+    notes = [f"samples marked as deleted were left out: {deleted}"] if deleted else []
+    if constituents:
+        notes.append("the lab values in the file were not read; give them with --reference")
+    blank = Scans(FORMAT, axis, np.empty(0), unit="nm", signal="absorbance", notes=notes)
+    parts = []
+    for index in range(kept + deleted):
         record = span(content, HEADERS + index * size, size)
         name, is_deleted, day, seconds = unpack("13s2x?H196xI", record)
         if not is_deleted:
-            rows.append(numbers(record, SAMPLE_HEADER, points))
-            names.append(text(name))
-            times.append(_time(day, seconds))
-    if len(rows) != kept:
-        raise Unreadable(f"its header states {kept} samples, but it holds {len(rows)}")
-    if not rows:
-        raise Unreadable("it holds no spectrum")
-    notes = []
-    if deleted:
-        notes.append(f"samples marked as deleted were left out: {deleted}")
-    if constituents:
-        notes.append("the lab values in the file were not read; give them with --reference")
-    return Scans(
-        FORMAT, axis, np.array(rows), "nm", "absorbance", all_or_none(names), all_or_none(times), notes
-    )
+            values = numbers(record, SAMPLE_HEADER, points)[None]
+            parts.append(replace(blank, values=values, names=[text(name)], times=[_time(day, seconds)]))
+    if len(parts) != kept:
+        raise Unreadable(f"its header states {kept} samples, but it holds {len(parts)}")
+    return scans.stacked(parts)
 
 
 def _record_size(points: int) -> int:
@@ -79,18 +70,17 @@ def _axis(content: bytes, points: int) -> Floats:
     if not 1 <= segments <= MAX_SEGMENTS or sum(counts[:segments]) != points or 0 in counts[:segments]:
         raise Unreadable(f"its wavelength segments do not add up to its {points} points")
     firsts, steps, lasts = numbers(content, 204, 3 * MAX_SEGMENTS).reshape(3, -1)[:, :segments]
-    pieces = [
-        first + step * np.arange(count) for first, step, count in zip(firsts, steps, counts, strict=False)
-    ]
-    for piece, step, last in zip(pieces, steps, lasts, strict=True):
-        if not abs(piece[-1] - last) <= abs(step) / 2:
-            raise Unreadable(f"a segment ends at {piece[-1]:g} nm, where its header states {last:g}")
+    pieces = []
+    for first, step, last, count in zip(firsts, steps, lasts, counts, strict=False):
+        pieces.append(first + step * np.arange(count))
+        if not abs(pieces[-1][-1] - last) <= abs(step) / 2:
+            raise Unreadable(f"a segment ends at {pieces[-1][-1]:g} nm, where its header states {last:g}")
     return np.concatenate(pieces)
 
 
 def _time(day: int, seconds: int) -> str:
-    """Older files have only the day, packed as in MS-DOS. It also vouches for the Unix time of newer ones."""
-    date = iso_time(1980 + (day >> 9), day >> 5 & 15, day & 31)
+    """A sample's time. Older files have only the day, packed as in MS-DOS. Unix time counts only if it fits the day."""
+    date = scans.iso_time((1980 + (day >> 9), day >> 5 & 15, day & 31))
     moment = datetime.fromtimestamp(seconds, UTC)
     if date and abs((moment.date() - datetime.fromisoformat(date).date()).days) <= 1:
         return moment.isoformat()

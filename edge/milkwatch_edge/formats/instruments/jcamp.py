@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,7 +34,7 @@ Y_SLACK = 0.01  # share of the greatest value by which FIRSTY may be off
 
 @dataclass
 class Block:
-    """`labels` holds each record's first line, and `table` the lines of XYDATA or XYPOINTS."""
+    """One block. `labels` holds each record's first line, and `table` the lines of XYDATA or XYPOINTS."""
 
     labels: dict[str, str] = field(default_factory=dict)
     table: list[Line] = field(default_factory=list)
@@ -62,11 +62,8 @@ def read(lines: Iterable[str]) -> Scans:
         raise Unreadable("it holds an NTUPLES table, which is not supported")
     if max(block.number("BLOCKS", 0) for block in blocks) > len(blocks):
         raise Unreadable("it holds fewer blocks than BLOCKS states")
-    spectra = [
-        block
-        for block in blocks
-        if block.labels.keys() & TABLES and not NOT_OPTICAL.search(block.word("DATATYPE"))
-    ]
+    tables = [block for block in blocks if block.labels.keys() & TABLES]
+    spectra = [block for block in tables if not NOT_OPTICAL.search(block.word("DATATYPE"))]
     if not spectra:
         raise Unreadable("it holds no optical spectrum as XYDATA or XYPOINTS")
     if sum(point_count(block.number("NPOINTS")) for block in spectra) > MAX_VALUES:
@@ -107,16 +104,16 @@ def _blocks(lines: Iterable[str]) -> list[Block]:
 
 
 def _spectrum(block: Block, notes: list[str]) -> Scans:
-    points, lines = int(block.number("NPOINTS")), block.table
-    if any(
-        "," in block.word(label) for label in ("FIRSTX", "LASTX", "FIRSTY", "DELTAX", "YFACTOR")
-    ) and not any("." in text for _, text in lines):  # written under a locale with decimal commas
+    points = int(block.number("NPOINTS"))
+    lines = block.table
+    commas = any("," in block.word(label) for label in ("FIRSTX", "LASTX", "FIRSTY", "DELTAX", "YFACTOR"))
+    if commas and not any("." in text for _, text in lines):  # written with decimal commas
         lines = [(number, re.sub(r"(?<=\d),(?=\d)", ".", text)) for number, text in lines]
     form = (block.word("XYDATA") or block.word("XYPOINTS")).replace(" ", "")
     if form == "(X++(Y..Y))":
-        axis, stored = _even(block, lines, points)
+        axis, stored = _read_xydata(block, lines, points)
     elif form in ("(XY..XY)", "(XY)"):
-        axis, stored = _pairs(block, lines, points)
+        axis, stored = _read_xypoints(block, lines, points)
     else:
         raise Unreadable(f"its table has the form {form[:30]!r}, which is not supported")
     factor = block.number("YFACTOR", 1)
@@ -126,45 +123,39 @@ def _spectrum(block: Block, notes: list[str]) -> Scans:
     if block.word("FIRSTY") not in ("", "?"):
         slack = Y_SLACK * np.abs(values[np.isfinite(values)]).max(initial=0) + _rounding(block.word("FIRSTY"))
         slack += abs(factor) if factor != 1 and not (stored % 1 > 0).any() else 0
-        if abs(values[0] - block.number("FIRSTY")) > slack:
-            raise Unreadable(
-                f"its first value is {values[0]:g}, where FIRSTY states {block.number('FIRSTY'):g}"
-            )
+        if abs(values[0] - (stated := block.number("FIRSTY"))) > slack:
+            raise Unreadable(f"its first value is {values[0]:g}, where FIRSTY states {stated:g}")
     unit = next((unit for unit, words in UNITS.items() if re.search(words, block.word("XUNITS"))), None)
-    signal = next(
-        (signal for signal, words in SIGNALS.items() if re.search(words, block.word("YUNITS"))), None
-    )
-    return Scans(
-        FORMAT, axis, values[None], unit, signal, [block.labels.get("TITLE", "")], [_time(block)], notes
-    )
+    signal = next((name for name, words in SIGNALS.items() if re.search(words, block.word("YUNITS"))), None)
+    spectrum = Scans(FORMAT, axis, values[None], unit=unit, signal=signal, notes=notes)
+    return replace(spectrum, names=[block.labels.get("TITLE", "")], times=[_time(block)])
 
 
-def _even(block: Block, lines: list[Line], points: int) -> tuple[Floats, Floats]:
+def _read_xydata(block: Block, lines: list[Line], points: int) -> tuple[Floats, Floats]:
     values, marks = ordinates(lines, points)
     if len(values) != points:
         raise Unreadable(f"it holds {len(values)} points, where NPOINTS states {points}")
-    axis, factor = (
-        np.linspace(block.number("FIRSTX"), block.number("LASTX"), points),
-        block.number("XFACTOR", 1),
-    )
-    written, step = np.array([float(mark.x) for mark in marks]) * factor, abs(axis[1] - axis[0])
+    axis = np.linspace(block.number("FIRSTX"), block.number("LASTX"), points)
+    factor = block.number("XFACTOR", 1)
+    written = np.array([float(mark.x) for mark in marks]) * factor
+    step = abs(axis[1] - axis[0])
     rounding = np.array([_rounding(mark.x) for mark in marks]) * abs(factor)
     off = np.abs(written - axis[[mark.point for mark in marks]]) - rounding
     if [mark.point for mark in marks] == list(range(points)) and off.max() > step / 10:
-        return _within_header(block, written), np.array(values)  # an x for each y, and unevenly spaced
+        return _checked_ends(block, written), np.array(values)  # an x for each y, and unevenly spaced
     if not (off <= X_SLACK * step).all():
         raise Unreadable(f"the x on line {marks[off.argmax()].line} does not fit FIRSTX, LASTX and NPOINTS")
     return axis, np.array(values)
 
 
-def _pairs(block: Block, lines: list[Line], points: int) -> tuple[Floats, Floats]:
+def _read_xypoints(block: Block, lines: list[Line], points: int) -> tuple[Floats, Floats]:
     pairs = np.array(plain(lines))
     if pairs.size != 2 * points:
         raise Unreadable(f"it holds {pairs.size / 2:g} points, where NPOINTS states {points}")
-    return _within_header(block, pairs[::2] * block.number("XFACTOR", 1)), pairs[1::2]
+    return _checked_ends(block, pairs[::2] * block.number("XFACTOR", 1)), pairs[1::2]
 
 
-def _within_header(block: Block, axis: Floats) -> Floats:
+def _checked_ends(block: Block, axis: Floats) -> Floats:
     for label, end, beside in (("FIRSTX", axis[0], axis[1]), ("LASTX", axis[-1], axis[-2])):
         stated = block.number(label, end)
         if abs(end - stated) > abs(end - beside) / 2 + _rounding(block.word(label)):
@@ -173,13 +164,13 @@ def _within_header(block: Block, axis: Floats) -> Floats:
 
 
 def _rounding(number: str) -> float:
-    """The worth of a written number's last digit."""
+    """The value of one unit in a written number's last digit."""
     parts = re.fullmatch(r"[+-]?\d*+[.,]?(\d*+)(?:[Ee]([+-]?\d{1,3}))?", number)
     return float(f"1e{int(parts[2] or 0) - len(parts[1])}") if parts else 0.0
 
 
 def _time(block: Block) -> str:
-    """The standard puts the year first. A date that ends in four digits could be day or month first."""
+    """The block's time as ISO text. Empty unless the year comes first, as the standard says."""
     written = block.word("LONGDATE") or block.word("DATE")
     date = re.match(r"(\d{4}|\d\d)[/-] ?(\d\d?)[/-] ?(\d\d?)(?!\d)", written)
     if not date:
@@ -189,8 +180,8 @@ def _time(block: Block) -> str:
         year += 1900 if year >= 70 else 2000
     clock = re.search(r"(\d\d?):(\d\d)(?:[:.](\d\d))?[.\d]* *([AP]M)?", f"{written} {block.word('TIME')}")
     if not clock:
-        return iso_time(year, month, day)
-    hour = int(clock[1]) % 12 + 12 * (clock[4] == "PM") if clock[4] else int(clock[1])
-    time = iso_time(year, month, day, hour, int(clock[2]), int(clock[3] or 0))
+        return iso_time((year, month, day))
+    hour = int(clock[1]) % 12 + (12 if clock[4] == "PM" else 0) if clock[4] else int(clock[1])
+    time = iso_time((year, month, day), (hour, int(clock[2]), int(clock[3] or 0)))
     zone = re.search(r":\d\d[.\d]* *([+-][01]\d):?([0-5]\d)$", written)
     return f"{time}{zone[1]}:{zone[2]}" if time and zone else time

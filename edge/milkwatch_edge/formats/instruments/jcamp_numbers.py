@@ -47,9 +47,7 @@ def ordinates(lines: Sequence[Line], points: int) -> tuple[list[float], list[Mar
     pattern = PLAIN if all(_is_plain(text) for _, text in lines) else MIXED
     values: list[float] = []
     marks = []
-    repeats_last = (
-        False  # a line that ends in a difference has its last value repeated by the next, as a check
-    )
+    repeats_last = False  # after a line that ends in a difference, the next repeats its last value as a check
     for number, text in lines:
         x, *tokens = _tokens(pattern, (number, text)) or [""]
         if not tokens or not PLAIN.fullmatch(x) or x == "?":
@@ -87,7 +85,8 @@ def _expanded(tokens: list[str], room: int, line: int) -> tuple[list[float], boo
     row: list[float] = []
     difference: float | None = None
     for token in tokens:
-        letter, count = token[0], 1.0
+        letter = token[0]
+        count = 1.0
         if not row and (letter in DIF or letter in DUP):
             raise Unreadable(f"line {line} starts with a difference or a repeat, and no value")
         if letter in DUP:
@@ -97,8 +96,7 @@ def _expanded(tokens: list[str], room: int, line: int) -> tuple[list[float], boo
         if len(row) + count > room:
             raise Unreadable(f"by line {line} it holds more points than NPOINTS states")
         if letter in DUP or letter in DIF:
-            last, step = row[-1], difference or 0
-            row += [last + step * i for i in range(1, int(count) + 1)]
+            row += [row[-1] + (difference or 0) * i for i in range(1, int(count) + 1)]
         else:
             row.append(_value(token))
     return row, difference is not None

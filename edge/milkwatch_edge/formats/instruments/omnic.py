@@ -5,26 +5,21 @@ float32 values; in a group it also has a title block.
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
 from milkwatch_edge.axis import AxisUnit, Signal
-from milkwatch_edge.formats.instruments.scans import (
-    Scans,
-    Unreadable,
-    iso_time,
-    numbers,
-    point_count,
-    span,
-    stacked,
-    text,
-    unpack,
-)
+from milkwatch_edge.formats.instruments import scans
+from milkwatch_edge.formats.instruments.scans import Scans, Unreadable, numbers, span, text, unpack
 
 FORMAT = "OMNIC"
-SPECTRA, SERIES = b"Spectral Data File", b"Spectral Exte File"
-HEADER, VALUES, TITLE = 2, 3, 107
+SPECTRA = b"Spectral Data File"
+SERIES = b"Spectral Exte File"
+HEADER = 2
+VALUES = 3
+TITLE = 107
 EPOCH = datetime(1899, 12, 31, tzinfo=UTC)
 UNITS: dict[int, AxisUnit] = {1: "cm-1", 3: "nm", 4: "um"}
 DATA_POINTS = 2  # the x unit of an interferogram
@@ -49,7 +44,8 @@ def read(content: bytes) -> Scans:
     for entry in range(entries):
         kind, start, size = unpack("BxII", content, 304 + 16 * entry)
         blocks[kind].append((start, size))
-    headers, values = blocks[HEADER], blocks[VALUES]
+    headers = blocks[HEADER]
+    values = blocks[VALUES]
     if len(headers) != len(values) or sum(size for _, size in values) > len(content):
         raise Unreadable("its directory does not match its spectra")
     if len(headers) == 1:
@@ -58,20 +54,19 @@ def read(content: bytes) -> Scans:
         labels = [unpack("256sI", content, start) for start, _ in blocks[TITLE]]
     else:
         labels = [(b"", 0)] * len(headers)
-    return stacked(
-        [
-            _spectrum(span(content, header, 24), span(content, *place), *label)
-            for (header, _), place, label in zip(headers, values, labels, strict=True)
-        ]
-    )
+    parts = []
+    for (header, _), place, label in zip(headers, values, labels, strict=True):
+        parts.append(_spectrum(span(content, header, 24), span(content, *place), *label))
+    return scans.stacked(parts)
 
 
 def _spectrum(header: bytes, block: bytes, title: bytes, seconds: int) -> Scans:
     points, x_code, y_code, first, last = unpack("4xIB3xB3xff", header)
     if x_code == DATA_POINTS:
         raise Unreadable("it holds an interferogram, not a spectrum")
-    if len(block) != 4 * point_count(points):
+    if len(block) != 4 * scans.point_count(points):
         raise Unreadable(f"its header states {points} points, but it holds {len(block) // 4}")
-    time = iso_time(*(EPOCH + timedelta(seconds=seconds)).timetuple()[:6], zone=UTC)
-    axis, values = np.linspace(first, last, points), numbers(block, 0, points)
-    return Scans(FORMAT, axis, values[None], UNITS.get(x_code), SIGNALS.get(y_code), [text(title)], [time])
+    moment = EPOCH + timedelta(seconds=seconds)
+    times = [moment.isoformat()] if moment.year >= 1950 else []  # an earlier time was never set
+    spectrum = Scans(FORMAT, np.linspace(first, last, points), numbers(block, 0, points)[None], times=times)
+    return replace(spectrum, unit=UNITS.get(x_code), signal=SIGNALS.get(y_code), names=[text(title)])

@@ -5,6 +5,7 @@ type but for one bit, that states its axis, scale, least and greatest value.
 """
 
 import re
+from dataclasses import replace
 from datetime import timedelta, timezone
 from typing import NamedTuple
 
@@ -12,24 +13,19 @@ import numpy as np
 
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisUnit, Signal
-from milkwatch_edge.formats.instruments.scans import (
-    Scans,
-    Unreadable,
-    all_or_none,
-    iso_time,
-    numbers,
-    point_count,
-    span,
-    text,
-    unpack,
-)
+from milkwatch_edge.formats.instruments import scans
+from milkwatch_edge.formats.instruments.scans import Scans, Unreadable, numbers, span, text, unpack
 
 FORMAT = "Bruker OPUS"
 MAGIC = b"\n\n\xfe\xfe"
 MAX_BLOCKS = 10_000
-TYPE_BITS, PARAMETER_BITS = 0x3FFFFF, 0x3F0
-VALUE_PARAMETERS, SAMPLE_PARAMETERS = 0x10, 0xA0
-PLAIN, SERIES, COMPACT = 0, 2, 4
+TYPE_BITS = 0x3FFFFF
+PARAMETER_BITS = 0x3F0
+VALUE_PARAMETERS = 0x10
+SAMPLE_PARAMETERS = 0xA0
+PLAIN = 0
+SERIES = 2
+COMPACT = 4
 REFERENCE = IMAGINARY = 2
 UNITS: dict[str, AxisUnit] = {"WN": "cm-1", "MI": "um", "NM": "nm"}
 KINDS: dict[int, tuple[str, Signal | None]] = {  # in order of preference
@@ -67,7 +63,7 @@ class Block(NamedTuple):
 
     @property
     def is_spectrum(self) -> bool:
-        """Reports on a spectrum share its kind, and differ in layout."""
+        """Whether the block is a sample's spectrum. A report on one has the same kind, and another layout."""
         wanted = self.kind in KINDS and self.layout in (PLAIN, SERIES, COMPACT)
         background = self.type >> 2 & 3 == REFERENCE
         return wanted and not (self.type & PARAMETER_BITS or background or self.type & 3 == IMAGINARY)
@@ -79,7 +75,8 @@ class Parameters:
     def __init__(self, content: bytes, block: Block) -> None:
         self.numbers: dict[str, float] = {}
         self.words: dict[str, str] = {}
-        records, at = span(content, block.start, block.size), 0
+        records = span(content, block.start, block.size)
+        at = 0
         while at < len(records) and records[at : at + 3] != b"END":
             key, form, size = unpack("4sHH", records, at)
             value = span(records, at + 8, 2 * size)
@@ -113,16 +110,18 @@ def read(content: bytes) -> Scans:
         raise Unreadable(f"its axis is in {x_unit!r}, not in wavenumbers or wavelengths")
     label, signal = KINDS[chosen.kind]
     if chosen.derivative:
-        label, signal = f"derivative of the {label}", None
+        label = f"derivative of the {label}"
+        signal = None
     versions = sum(block.type == chosen.type for block in spectra)
     note = f"read the {label} block" + (f", the last of {versions}" if versions > 1 else "")
-    names, times = [], []
-    if len(values) == 1:
-        origins = [Parameters(content, block) for block in blocks if block.type == SAMPLE_PARAMETERS]
-        names = all_or_none([origin.words.get("SNM", "") for origin in origins[-1:]])
-        times = all_or_none([_time(stated.words.get("DAT", ""), stated.words.get("TIM", ""))])
     axis = np.linspace(stated["FXV"], stated["LXV"], values.shape[1])
-    return Scans(FORMAT, axis, values, UNITS.get(x_unit), signal, names, times, [note])
+    found = Scans(FORMAT, axis, values, unit=UNITS.get(x_unit), signal=signal, notes=[note])
+    if len(values) > 1:
+        return found
+    origins = [Parameters(content, block) for block in blocks if block.type == SAMPLE_PARAMETERS]
+    names = scans.all_or_none([origin.words.get("SNM", "") for origin in origins[-1:]])
+    times = scans.all_or_none([_time(stated.words.get("DAT", ""), stated.words.get("TIM", ""))])
+    return replace(found, names=names, times=times)
 
 
 def _directory(content: bytes) -> list[Block]:
@@ -146,7 +145,7 @@ def _values(content: bytes, block: Block, blocks: list[Block]) -> tuple[Floats, 
     stored = span(content, block.start, block.size)
     for partner in reversed([other for other in blocks if other.type == block.type | VALUE_PARAMETERS]):
         stated = Parameters(content, partner)
-        points = point_count(stated["NPT"])
+        points = scans.point_count(stated["NPT"])
         dtype = {1.0: "<f4", 2.0: "<i4"}.get(stated.numbers.get("DPF", 1))
         if dtype is None:
             raise Unreadable("its values are in an unknown number format")
@@ -179,7 +178,7 @@ def _series(stored: bytes, points: int, dtype: str, scale: float) -> Floats:
 
 
 def _time(date: str, clock: str) -> str:
-    """From `30/10/2014` or `2014/10/30`, and `17:47:44.618 (GMT-5)`."""
+    """ISO text from a date such as `30/10/2014` or `2014/10/30`, and a clock such as `17:47:44.618 (GMT-5)`."""
     day = re.fullmatch(r"(\d{1,4})/(\d\d?)/(\d{1,4})", date)
     time = re.match(r"(\d\d?):(\d\d):(\d\d)[.\d]*(?: *\((?:GMT|UTC)([+-])(1?\d|0\d)(?::(\d\d))?\))?", clock)
     if not day or not time:
@@ -188,4 +187,4 @@ def _time(date: str, clock: str) -> str:
     zone = None
     if time[4]:
         zone = timezone(int(f"{time[4]}1") * timedelta(hours=int(time[5]), minutes=int(time[6] or 0)))
-    return iso_time(*map(int, ymd + time.groups()[:3]), zone=zone)
+    return scans.iso_time([*map(int, ymd)], [*map(int, time.groups()[:3])], zone)

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime, tzinfo
 from typing import Any
 
@@ -16,7 +16,7 @@ MAX_POINTS = 2_000_000
 
 @dataclass(frozen=True)
 class Scans:
-    """`values` is [spectra, points] on `axis`, in the file's own order.
+    """The spectra of one file. `values` is [spectra, points] on `axis`, in the file's own order.
 
     `names` and `times` (ISO text) have one entry for each spectrum, or none where the file gives none.
     `notes` say what the reader chose, such as which block.
@@ -25,6 +25,7 @@ class Scans:
     format: str
     axis: Floats
     values: Floats
+    _: KW_ONLY
     unit: AxisUnit | None = None
     signal: Signal | None = None
     names: Sequence[str] = ()
@@ -62,16 +63,15 @@ def point_count(stated: float) -> int:
     return int(stated)
 
 
-def iso_time(*parts: int, zone: tzinfo | None = None) -> str:
-    """Year, month, day and perhaps hour, minute, second as ISO text. Empty if there is no such time."""
-    year, month, day, hour, minute, second = (*parts, 0, 0, 0)[:6]
+def iso_time(date: Sequence[int], clock: Sequence[int] = (), zone: tzinfo | None = None) -> str:
+    """(year, month, day) and perhaps (hour, minute, second) as ISO text. Empty if there is no such time."""
     try:
-        moment = datetime(year, month, day, hour, minute, second, tzinfo=zone)
+        moment = datetime(*date, *clock, tzinfo=zone)  # type: ignore[arg-type, misc]
     except ValueError:
         return ""
-    if not 1950 <= year < 2200:
+    if not 1950 <= moment.year < 2200:
         return ""
-    return moment.isoformat() if len(parts) > 3 else moment.date().isoformat()
+    return moment.isoformat() if clock else moment.date().isoformat()
 
 
 def all_or_none(entries: list[str]) -> list[str]:
@@ -80,29 +80,25 @@ def all_or_none(entries: list[str]) -> list[str]:
 
 
 def stacked(parts: Sequence[Scans]) -> Scans:
-    """Single spectra as one set. Differing axes give way to the coarsest, over the range that all cover."""
+    """Single spectra as one `Scans`. If their axes differ, all are aligned to the coarsest, over the common range."""
     if not parts:
         raise Unreadable("it holds no spectrum")
     for kinds in ({part.unit for part in parts}, {part.signal for part in parts}):
         if len(kinds) > 1:
             raise Unreadable(f"its spectra mix {' and '.join(sorted(k or 'another unit' for k in kinds))}")
-    axis, rows = parts[0].axis, [part.values for part in parts]
+    axis = parts[0].axis
+    rows = [part.values for part in parts]
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
     if not all(np.array_equal(part.axis, axis) for part in parts):
         axes = [checked(part.axis) for part in parts]
-        low, high = max(own.min() for own in axes), min(own.max() for own in axes)
+        low = max(own.min() for own in axes)
+        high = min(own.max() for own in axes)
         axis = min((own[(own >= low) & (own <= high)] for own in axes), key=len)
         if axis.size < 2:
             raise Unreadable("its spectra have no range in common")
         rows = [alignment(part.axis, axis)(part.values) for part in parts]
-        notes.append(
-            f"the spectra have differing axes and were put on their common range, {low:g} to {high:g}"
-        )
-    return replace(
-        parts[0],
-        axis=axis,
-        values=np.vstack(rows),
-        names=all_or_none(["".join(part.names) for part in parts]),
-        times=all_or_none(["".join(part.times) for part in parts]),
-        notes=notes,
-    )
+        common = f"{low:g} to {high:g}"
+        notes.append(f"the spectra have differing axes and were put on their common range, {common}")
+    names = all_or_none(["".join(part.names) for part in parts])
+    times = all_or_none(["".join(part.times) for part in parts])
+    return replace(parts[0], axis=axis, values=np.vstack(rows), names=names, times=times, notes=notes)
