@@ -16,7 +16,9 @@ def text_lines(content: bytes, name: str, encoding: str | None) -> Iterator[str]
         from charset_normalizer import from_bytes
 
         # chunk_size=0 turns off the score for natural language, which can prefer cp1252 for a UTF-8 table.
-        match = from_bytes(content, steps=1, chunk_size=0, cp_isolation=ENCODINGS).best()
+        match = from_bytes(
+            content, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+        ).best()
         if match is None:
             raise InputError(f"{name}: {NOT_TEXT}")
         encoding = match.encoding

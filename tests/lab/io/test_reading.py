@@ -285,7 +285,7 @@ def test_text_that_is_not_in_the_named_encoding_is_refused(read):
         read(CLEAN.replace("007", "Müller").encode("cp1252"), encoding="utf8")
 
 
-@pytest.mark.parametrize("name", ["V0", "Müller", "19 ℃", "№ 63", "78 µm", "Молоко"])
+@pytest.mark.parametrize("name", ["V0", "Müller", "19 ℃", "№ 63", "78 µm", "Молоко", "Kübel coding: cp1252"])
 def test_utf_8_is_never_taken_for_a_code_page(read, name):
     header = ",".join(map(str, range(400, 460, 2)))
     spectra = read(f"sample,{header}\n{name},\u22120.19751{',0.53772' * 29}\n")

@@ -38,9 +38,8 @@ def read_transposed(grid: Grid, start: AxisInColumn, settings: Input) -> Spectra
         name = row.cell(x)
         # Without a position, whole numbers above the data may be the names of the spectra.
         holds_values = row in footer or not (row.cell(x + 1).isdigit() or rows[0].cell(x + 1).isdigit())
-        if is_number(row.cell(x + 1)) and (
-            headers.is_mistyped_position(name, axis) if name else holds_values
-        ):
+        mistyped = headers.is_mistyped_position(name, axis) if name else holds_values
+        if mistyped and is_number(row.cell(x + 1)):
             raise InputError(f"{grid.place(row)}: {name[:40]!r} is not a position on the axis; correct it")
 
     labels = _header_rows(grid.head[: start.row], x, width)

@@ -88,7 +88,7 @@ def _swapped(row: Row) -> Row:
 def without_remarks(grid: Grid, down: AxisInColumn) -> Grid:
     """An x,y file without the words after its values, and any other grid as it is.
 
-    A number there may be a with_number cell. A full column under a sample's name is a spectrum that failed.
+    A number there may be a misplaced value. A full column under a sample's name is a spectrum that failed.
     """
     end = down.column + 2
     if any(is_number(row.cell(end)) for row in grid.head[down.row :: 20]):
