@@ -26,9 +26,9 @@ from milkwatch.regressors import (
     LeastSquares,
     Network,
     Ridge,
-    lasso,
+    linear,
 )
-from milkwatch.regressors.evidence import posterior
+from milkwatch.regressors.bands import posterior
 from milkwatch.regressors.kernels import Kernels
 from milkwatch.regressors.linear import pls
 from milkwatch.regressors.trees import Trees, ruler
@@ -226,7 +226,7 @@ def test_the_elastic_net_is_optimal_on_collinear_spectra_at_a_small_penalty():
 def test_the_elastic_net_on_too_many_channels_for_a_gram_matrix_reaches_the_same_model(monkeypatch):
     x, y = problem(24, 50)
     expected = ElasticNet(0.05).fit(x, y).predict(x + 1)
-    monkeypatch.setattr(lasso, "GRAM_CHANNELS", 10)
+    monkeypatch.setattr(linear, "GRAM_CHANNELS", 10)
     np.testing.assert_allclose(ElasticNet(0.05).fit(x, y).predict(x + 1), expected, atol=1e-3 * y.std())
 
 

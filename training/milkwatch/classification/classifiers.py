@@ -12,9 +12,9 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, product
 from milkwatch.part import Count, Fraction, Part, Positive
+from milkwatch.regressors.base import capped
 from milkwatch.regressors.kernels import Kernels, gaussian
 from milkwatch.regressors.linear import pls
-from milkwatch.regressors.standard import capped
 from milkwatch.regressors.trees import Shape, Trees, ruler
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError

@@ -2,11 +2,10 @@
 
 from milkwatch.regressors.bands import BandKernel, BandRidge
 from milkwatch.regressors.base import Regressor
-from milkwatch.regressors.ensembles import Boosting, Forest
-from milkwatch.regressors.lasso import ElasticNet, LassoLars
-from milkwatch.regressors.linear import PCR, PLS, LeastSquares, Ridge
+from milkwatch.regressors.kernels import SVR
+from milkwatch.regressors.linear import PCR, PLS, ElasticNet, LassoLars, LeastSquares, Ridge
 from milkwatch.regressors.network import Network
-from milkwatch.regressors.svr import SVR
+from milkwatch.regressors.trees import Boosting, Forest
 
 __all__ = [
     "PCR", "PLS", "REGRESSORS", "SVR", "BandKernel", "BandRidge", "Boosting", "ElasticNet", "Forest", "LassoLars",

@@ -8,8 +8,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.part import NotNegative
-from milkwatch.regressors.base import Regressor
-from milkwatch.regressors.standard import Standard, capped, seed
+from milkwatch.regressors.base import Regressor, Standard, capped, seed
 
 ITERATIONS = 500
 

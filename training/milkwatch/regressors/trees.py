@@ -1,19 +1,25 @@
-"""Fitted decision trees with any number of outputs, walked by gathers so that NumPy and ONNX take the same path."""
+"""Gradient boosting, the random forest, and fitted trees in a form that NumPy and ONNX walk alike."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 
+from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace
+from milkwatch.part import Fraction
+from milkwatch.regressors.base import Regressor, Standard, seed
 from milkwatch_edge.arrays import Floats, Indices
 
 TICKS = 2**14  # to a channel's SD: whole numbers of them are exact in float32, out to 1,000 SDs
 STILL = (
     1e-7  # a channel that varies by less than this share of its level, or of the liveliest one, is rounding
 )
+TreeCount = Annotated[int, Field(ge=1, le=5000)]
+Depth = Annotated[int, Field(ge=1, le=50)]
 
 
 def ruler(x: Floats) -> Affine:
@@ -87,3 +93,67 @@ class Trees:
             nodes = xp.take(children, nodes + nodes + xp.astype(above, xp.int64), axis=0)
         leaves = xp.take(xp.asarray(self.values), nodes, axis=0)
         return xp.sum(xp.reshape(leaves, (*shape, self.values.shape[1])), axis=1) + zero
+
+
+class Ensemble(Regressor):
+    linear = False
+
+    def grow(self, ticks: Floats, y: Floats, random_state: int) -> tuple[list[Any], float]:
+        """Trees for y, whose mean is zero, and the weight of each in the sum."""
+        raise NotImplementedError
+
+    def learn(self, data: Dataset) -> None:
+        standard, to_ticks = Standard.of(data), ruler(data.x)
+        trees, weight = self.grow(np.rint(to_ticks(data.x)), standard.y, seed(data))
+        values = [
+            standard.sd * weight * tree.tree_.value[:, 0] + standard.mean / len(trees) for tree in trees
+        ]
+        selection, self.trees_ = Trees.of([tree.tree_ for tree in trees], values).narrowed(data.x.shape[1])
+        self.projection_ = to_ticks.then(selection)
+
+    def head(self, scores: Array) -> Array:
+        return self.trees_(scores)
+
+
+class Boosting(Ensemble):
+    """Gradient boosting of the squared error (Friedman, 2001).
+
+    A node needs `min_split` rows to be split, and `features` is the share of the channels that it tries.
+    """
+
+    name = "boosting"
+    trees: TreeCount = 100
+    learning_rate: Fraction = 0.1
+    depth: Depth = 3
+    min_split: Annotated[int, Field(ge=2)] = 2
+    features: Fraction = 0.3
+
+    def grow(self, ticks: Floats, y: Floats, random_state: int) -> tuple[list[Any], float]:
+        from sklearn.ensemble import GradientBoostingRegressor
+
+        model = GradientBoostingRegressor(
+            n_estimators=self.trees,
+            learning_rate=self.learning_rate,
+            max_depth=self.depth,
+            min_samples_split=self.min_split,
+            max_features=float(self.features),
+            init="zero",
+            random_state=random_state,
+        )
+        return list(model.fit(ticks, y).estimators_[:, 0]), self.learning_rate
+
+
+class Forest(Ensemble):
+    """A random forest (Breiman, 2001) that tries a third of the channels at each split."""
+
+    name = "forest"
+    trees: TreeCount = 100
+    depth: Depth = 12
+
+    def grow(self, ticks: Floats, y: Floats, random_state: int) -> tuple[list[Any], float]:
+        from sklearn.ensemble import RandomForestRegressor
+
+        model = RandomForestRegressor(
+            self.trees, max_depth=self.depth, max_features=1 / 3, random_state=random_state
+        )
+        return model.fit(ticks, y).estimators_, 1 / self.trees

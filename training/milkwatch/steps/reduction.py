@@ -14,7 +14,7 @@ from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, part, product, solved, taken
 from milkwatch.numerics.gram import Principal
 from milkwatch.part import Count, Positive, Share
-from milkwatch.regressors.standard import capped
+from milkwatch.regressors.base import capped
 from milkwatch.steps.base import AffineStep, Step
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError

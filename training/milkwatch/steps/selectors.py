@@ -9,12 +9,11 @@ from pydantic import Field
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.part import Count, Fraction, Share
+from milkwatch.regressors.base import Standard
 from milkwatch.regressors.linear import PLS
-from milkwatch.regressors.standard import Standard
 from milkwatch.regressors.trees import ruler
-from milkwatch.steps.ranges import Selection
-from milkwatch.steps.stochastic import anneal, evolve
-from milkwatch.steps.subsets import Subsets, binned, stretches
+from milkwatch.steps.channels import Selection
+from milkwatch.steps.subsets import Subsets, anneal, binned, evolve, stretches
 from milkwatch_edge.arrays import Mask
 from milkwatch_edge.errors import InputError
 
