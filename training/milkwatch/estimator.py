@@ -73,18 +73,19 @@ class Calibrator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise InputError(f"the columns of y are {own}, and `targets` is {names}; give both in one order")
         if names and len(names) != len(data.targets):
             raise InputError(f"there are {len(names)} target names for {len(data.targets)} columns of y")
-        self.calibration_ = calibrate(
-            replace(data, targets=tuple(names or data.targets)),
-            with_options(given.recipe, {"seed": given.random_state}),
-        )
-        self.targets_, self._columns = self.calibration_.data.targets, _headers(X)
-        self._flat, self._held_out_by = values.ndim == 1, "sample" if groups is None else "group"
+        data = replace(data, targets=tuple(names or data.targets))
+        self.calibration_ = calibrate(data, with_options(given.recipe, {"seed": given.random_state}))
+        self.targets_ = self.calibration_.data.targets
+        self._columns = _headers(X)
+        self._flat = values.ndim == 1
+        self._held_out_by = "sample" if groups is None else "group"
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
         """Values shaped as y was, for `targets_`. For intervals and verdicts too, use `to_model().assess(X)`."""
         check_is_fitted(self)
-        x, axis = validate_data(self, X, dtype=np.float64, reset=False), _headers(X)
+        x = validate_data(self, X, dtype=np.float64, reset=False)
+        axis = _headers(X)
         check_channels(X, *self._axes)
         if axis is not None and self._columns is not None and not np.array_equal(axis, self._columns):
             raise InputError("these columns are not the axis that was fitted; give the same ones, in order")

@@ -16,14 +16,14 @@ from sklearn.ensemble import RandomForestClassifier
 from milkwatch.calibration.recipe import Recipe, read_recipe, with_options
 from milkwatch.classification.classifiers import CLASSIFIERS, Forest, XGBoost, even_weights, softmax
 from milkwatch.classification.identification import one_hot
-from milkwatch.classification.search import Chosen, Classification
+from milkwatch.classification.search import ChosenClassifier, Classification
 from milkwatch.cli.main import main
 from milkwatch.data.folds import folds
 from milkwatch.export.compiler import folded_projection
 from milkwatch.io.writing import save_table
 from milkwatch.numerics.confusion import class_figures
 from milkwatch.pipelines.views import Views
-from milkwatch.regressors.trees import ruler
+from milkwatch.regressors.trees import tick_scaling
 from milkwatch.steps import SNV, PeakSparse, SavitzkyGolay
 from milkwatch.train import dataset, train
 from milkwatch_edge.errors import InputError
@@ -73,7 +73,7 @@ def model():
 @pytest.mark.parametrize("classes", [[0, 1, 2], [0, 2]], ids=["all", "one class absent"])
 def test_a_classifier_learns_and_exports(name, classes):
     view = Views(DATA.take(DATA.y[:, classes].any(axis=1)))((SavitzkyGolay(5, 2, 2), SNV()))
-    chosen = Chosen(view.steps, CLASSIFIERS[name]().fitted(view.data), 1.5, [])
+    chosen = ChosenClassifier(view.steps, CLASSIFIERS[name]().fitted(view.data), 1.5, [])
     x = ndx.argument(shape=("N", len(DATA.axis)), dtype=ndx.float64)
     graph = ndx.build({"x": x}, {"p": chosen.probabilities(x, folded_projection)})
     (got,) = open_session(graph.SerializeToString()).run(None, {"x": NEW.values})
@@ -84,7 +84,10 @@ def test_a_classifier_learns_and_exports(name, classes):
 
 
 def test_the_trees_are_those_of_scikit_learn_and_xgboost():
-    labels, (ticks, new) = DATA.y.argmax(axis=1), (np.rint(ruler(DATA.x)(x)) for x in (DATA.x, NEW.values))
+    labels, (ticks, new) = (
+        DATA.y.argmax(axis=1),
+        (np.rint(tick_scaling(DATA.x)(x)) for x in (DATA.x, NEW.values)),
+    )
     ours = Forest(20).fitted(DATA)
     theirs = RandomForestClassifier(20, max_depth=16, random_state=0).fit(ticks, labels, even_weights(labels))
     np.testing.assert_allclose(

@@ -31,7 +31,7 @@ from milkwatch.regressors import (
 from milkwatch.regressors.bands import posterior
 from milkwatch.regressors.kernels import Kernels
 from milkwatch.regressors.linear import pls
-from milkwatch.regressors.trees import Trees, ruler
+from milkwatch.regressors.trees import Trees, tick_scaling
 from tests.rig.milk import milk
 
 shapes = pytest.mark.parametrize("shape", [(24, 50), (48, 5), (24, 23)], ids=["wide", "tall", "square"])
@@ -66,7 +66,7 @@ def test_the_posteriors_leave_group_out_errors_equal_refits(shape, groups, weigh
     (x, y), rng = problem(*shape), np.random.default_rng(1)
     units = rng.integers(groups, size=len(y))
     shares, held = rng.uniform(0.2, 1, len(y)) if weighted else np.ones(len(y)), units != 1
-    coefficients, residuals = posterior(x, y, shares, units, held)
+    coefficients, residuals = posterior(x, y, shares=shares, units=units, held=held)
     expected = np.empty(len(y))
     for out in (units == unit for unit in np.unique(units)):
         expected[out] = y[out] - refit(x, y, 1, ~out, shares).predict(x[out])
@@ -100,7 +100,7 @@ def test_pls_on_a_batch_of_masks_equals_scikit_learns_on_each():
     x, y = problem(24, 12)
     x, y, new = x - x.mean(axis=0), y - y.mean(), x[:5]
     masks = np.arange(12) % np.array([[1], [2], [6], [12]]) == 0
-    held, scores = pls(x, y[:, None], 4, masks, new)
+    held, scores = pls(x, y[:, None], 4, masks=masks, new=new)
     for mask, predicted in zip(masks, np.matvec(held, y @ scores), strict=True):
         plain = PLSRegression(min(4, mask.sum()), scale=False).fit(x[:, mask], y)
         np.testing.assert_allclose(predicted, plain.predict(new[:, mask]), atol=1e-8)
@@ -254,7 +254,7 @@ def test_trees_give_nan_for_a_row_that_has_one():
 
 def test_trees_and_kernels_handle_several_outputs():
     x, y = problem(40, 6)
-    z, classes = ruler(x)(x), np.argsort(np.argsort(y)) % 3
+    z, classes = tick_scaling(x)(x), np.argsort(np.argsort(y)) % 3
     forest = ensemble.RandomForestClassifier(10, random_state=0).fit(np.rint(z[:25]), classes[:25])
     shapes = [tree.tree_ for tree in forest.estimators_]
     trees = Trees.of(shapes, [shape.value[:, 0] / 10 for shape in shapes])

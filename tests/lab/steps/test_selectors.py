@@ -79,7 +79,7 @@ def test_no_candidate_is_scored_on_a_group_that_it_was_fitted_to(selector, monke
 
     def watched(x, y, components, masks, new):
         calls.append(np.abs(x[:, None] - new).max(axis=2).min() if x.size else np.inf)
-        return pls(x, y, components, masks, new)
+        return pls(x, y, components, masks=masks, new=new)
 
     monkeypatch.setattr(subsets, "pls", watched)
     selector.fitted(once.take(np.repeat(np.arange(20), 3)))

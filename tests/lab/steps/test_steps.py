@@ -200,6 +200,12 @@ def test_components_are_reduced_to_what_the_data_allow(step):
     assert_both_give(step, X, found)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("step", [PCA(), ICA(), KernelPCA(), KernelPCA(gamma=1e-15), LLE()], ids=str)
+def test_spectra_that_do_not_vary_give_one_score_of_zeros(step):
+    np.testing.assert_array_equal(step.fit_transform(np.ones((8, 60))), np.zeros((8, 1)))
+
+
 def test_the_power_transform_equals_scikit_learns():
     rng = np.random.default_rng(0)
     skewed = np.hstack([TRAIN[:, ::6], rng.lognormal(3, 1, (80, 2)), -rng.lognormal(0, 2, (80, 2))])

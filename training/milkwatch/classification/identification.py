@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from milkwatch.classification.novelty import Novelty, weighted
-from milkwatch.classification.search import Chosen, Classification, Projector
+from milkwatch.classification.search import ChosenClassifier, Classification, Projector
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.arrays import Array
 from milkwatch.numerics.confusion import class_figures
@@ -21,9 +21,9 @@ MOST_CLASSES = 200
 
 @dataclass(frozen=True, eq=False)
 class Identification:
-    """`truth` [rows] numbers the classes, and `held_out` [rows, classes] is from searches that never saw the row."""
+    """A classifier and its validation: true classes [rows], and held-out probabilities [rows, classes]."""
 
-    chosen: Chosen
+    chosen: ChosenClassifier
     novelty: Novelty
     truth: Indices
     held_out: Floats
@@ -55,9 +55,12 @@ def one_hot(data: Dataset) -> Dataset:
 def identify(
     given: Dataset, settings: Classification, splits: list[Mask], confidence: float, progress: Progress | None
 ) -> Identification:
+    """Choose a classifier on all rows, and validate that choice by repeating it without each split's rows."""
     assert given.classes
-    name, labels, known = given.classes.name, given.classes.labels, given.classes.numbers >= 0
-    data, truth = one_hot(given), given.classes.numbers[known]
+    name, labels = given.classes.name, given.classes.labels
+    known = given.classes.numbers >= 0
+    data = one_hot(given)
+    truth = given.classes.numbers[known]
     samples = [len(np.unique(data.samples[truth == label])) for label in range(len(labels))]
     if not 2 <= len(labels) <= MOST_CLASSES or sum(samples) < max(8, 1.5 * len(labels)):
         raise InputError(
@@ -66,7 +69,9 @@ def identify(
         )
     splits = [held[known] for held in splits if held[known].any()]
     tasks = [(settings, data, held) for held in (np.zeros(len(data), dtype=bool), *splits)]
-    chosen, *trials = across_cores("Choosing a classifier, search", _search, tasks, False, progress)
+    chosen, *trials = across_cores(
+        "Choosing a classifier, search", _search, tasks, threads=False, progress=progress
+    )
     held_out: Floats = np.empty(data.y.shape)
     for held, trial in zip(splits, trials, strict=True):
         held_out[held] = trial.probabilities(data.x[held])
@@ -82,8 +87,8 @@ def identify(
         method=str(chosen),
         **vars(figures),
     )
-    return Identification(chosen, novelty, truth, held_out, classes)
+    return Identification(chosen, novelty, truth=truth, held_out=held_out, classes=classes)
 
 
-def _search(settings: Classification, data: Dataset, held: Mask) -> Chosen:
+def _search(settings: Classification, data: Dataset, held: Mask) -> ChosenClassifier:
     return settings.run(data.take(~held))

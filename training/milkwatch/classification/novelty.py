@@ -1,6 +1,7 @@
-"""How unlike a class a spectrum's shape is. A classifier alone would force any spectrum into some class."""
+"""How far a spectrum is from each class. A classifier alone would force any spectrum into some class."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Self
 
 import numpy as np
@@ -19,7 +20,7 @@ OWN_LIMIT = 10  # samples: a class with fewer shares one limit with the other sm
 
 
 @dataclass(frozen=True, eq=False)
-class Shapes:
+class ClassModels:
     """For each class, its mean and a few principal components, as in SIMCA (Wold, 1976).
 
     `directions` [p, k] holds them all side by side, and `members` [k, classes] says whose each is.
@@ -31,29 +32,26 @@ class Shapes:
 
     @classmethod
     def of(cls, z: Floats, labels: Indices, samples: Indices, count: int) -> Self:
-        means, directions = np.zeros((count, z.shape[1])), []
+        means = np.zeros((count, z.shape[1]))
+        directions = []
         for label in range(count):
             rows = labels == label
             components = min(COMPONENTS, len(np.unique(samples[rows])) // 4, z.shape[1] // 4)
             means[label] = z[rows].mean(axis=0) if rows.any() else 0
-            directions.append(
-                Principal(z[rows], components).loadings() if components else np.zeros((z.shape[1], 1))
-            )
+            loadings = Principal(z[rows], components).loadings() if components else np.zeros((z.shape[1], 1))
+            directions.append(loadings)
         owners = np.repeat(np.arange(count), [d.shape[1] for d in directions])
         return cls(means, np.hstack(directions), np.eye(count)[owners])
 
     def distances(self, z: Array) -> Array:
-        """The mean squared residual [N, classes] that each class's shapes leave."""
-        xp, centre = namespace(z), self.means.mean(axis=0)
+        """The mean squared residual [N, classes] that each class's components leave."""
+        xp = namespace(z)
+        centre = self.means.mean(axis=0)
         z, means = z - xp.asarray(centre), self.means - centre
-        scores = product(z, self.directions) - xp.asarray(
-            (self.members @ means * self.directions.T).sum(axis=1)
-        )
-        squares = (
-            xp.sum(z * z, axis=1, keepdims=True)
-            - product(z, 2 * means.T)
-            + xp.asarray((means**2).sum(axis=1))
-        )
+        mean_scores = (self.members @ means * self.directions.T).sum(axis=1)
+        scores = product(z, self.directions) - xp.asarray(mean_scores)
+        own_squares = xp.sum(z * z, axis=1, keepdims=True)
+        squares = own_squares - product(z, 2 * means.T) + xp.asarray((means**2).sum(axis=1))
         return xp.maximum((squares - product(scores * scores, self.members)) / len(centre), 1e-10)
 
 
@@ -62,42 +60,45 @@ class Novelty:
     """Distances from the classes, after steps that remove concentration and baseline, over their `limits`."""
 
     steps: Chain
-    shapes: Shapes
+    models: ClassModels
     limits: Floats
     held_out: Floats  # [rows, classes], over the limits
 
     @classmethod
     def of(cls, data: Dataset, splits: list[Mask], confidence: float) -> Self:
-        view = Views(data)((Bin(-(-len(data.axis) // CHANNELS)), SavitzkyGolay(7, 2, 1), SNV()))
-        labels, count = data.y.argmax(axis=1), data.y.shape[1]
-        z, distances, judged = view.data.x, np.empty(data.y.shape), np.zeros(len(data), dtype=bool)
+        view = Views(data)((Bin(ceil(len(data.axis) / CHANNELS)), SavitzkyGolay(7, 2, 1), SNV()))
+        labels = data.y.argmax(axis=1)
+        count = data.y.shape[1]
+        z = view.data.x
+        distances = np.empty(data.y.shape)
+        judged = np.zeros(len(data), dtype=bool)
         for held in splits:
-            distances[held] = Shapes.of(z[~held], labels[~held], data.samples[~held], count).distances(
-                z[held]
-            )
+            models = ClassModels.of(z[~held], labels[~held], data.samples[~held], count)
+            distances[held] = models.distances(z[held])
             judged[held] = np.isin(labels[held], labels[~held])
-        shapes, own = Shapes.of(z, labels, data.samples, count), distances[np.arange(len(data)), labels]
-        between, limits = shapes.distances(z), np.empty(count)
+        models = ClassModels.of(z, labels, data.samples, count)
+        own = distances[np.arange(len(data)), labels]
+        between = models.distances(z)
+        limits = np.empty(count)
         for label in range(count):
             rows = judged & (labels == label)
             if len(np.unique(data.samples[rows])) < OWN_LIMIT:
                 rows = judged
-            # A few samples give a limit so wide that nothing is beyond it. Where the other classes lie well
-            # apart, they show how far is too far.
-            strangers = np.quantile(between[labels != label, label], 0.25)
+            # A few samples give a limit so wide that nothing is beyond it. If the other classes are well
+            # separated from this one, their distance caps the limit.
+            others = np.quantile(between[labels != label, label], 0.25)
             if rows.any():
                 usual = np.quantile(own[rows], 0.75)
                 bound = limit(own[rows], len(np.unique(data.samples[rows])), confidence)
-                limits[label] = min(bound, max(strangers / 2, 2 * usual)) if strangers > 2 * usual else bound
+                limits[label] = min(bound, max(others / 2, 2 * usual)) if others > 2 * usual else bound
             else:
-                limits[label] = strangers / 2
-        return cls(view.steps, shapes, limits, distances / limits)
+                limits[label] = others / 2
+        return cls(view.steps, models, limits, distances / limits)
 
     def __call__(self, x: Array, probabilities: Array) -> Array:
-        """[N]: over 1 for a spectrum beyond the limit of the classes that it is likely to be."""
-        return weighted(
-            self.shapes.distances(through(self.steps, x)) / namespace(x).asarray(self.limits), probabilities
-        )
+        """The novelty [N], which is over 1 for a spectrum beyond the limit of the classes that it is likely to be."""
+        distances = self.models.distances(through(self.steps, x))
+        return weighted(distances / namespace(x).asarray(self.limits), probabilities)
 
 
 def weighted(ratios: Array, probabilities: Array) -> Array:

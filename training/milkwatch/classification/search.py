@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -27,7 +28,7 @@ OpenClassifier = Annotated[
 ]
 Projector = Callable[[Chain, Affine, Array], Array]
 
-RIVAL = 1.3  # a later classifier is given up once its error is this many times the best one's
+GIVE_UP = 1.3  # a later classifier is given up once its error is this many times the best one's
 STEPS = (
     ("none", "snv"),
     ("none", {"name": "savgol", "window": 11, "order": 2, "derivative": {"any": [1, 2]}}),
@@ -46,8 +47,8 @@ DEFAULT_CLASSIFIERS = (
 
 
 @dataclass(frozen=True, eq=False)
-class Chosen:
-    """A fitted classifier. Its logits are multiplied by `sharpness`, which held-out rows set (Guo et al., 2017).
+class ChosenClassifier:
+    """A fitted classifier. Its logits are multiplied by `sharpness`: 1 / temperature in Guo et al. (2017).
 
     `tried` lists every pipeline that ran to the end, with its held-out log loss once calibrated.
     """
@@ -58,17 +59,17 @@ class Chosen:
     tried: list[tuple[str, float]]
 
     def probabilities(self, x: Array, projector: Projector = projected) -> Array:
-        return softmax(
-            self.classifier.head(projector(self.steps, self.classifier.projection_, x)) * self.sharpness
-        )
+        scores = projector(self.steps, self.classifier.projection_, x)
+        return softmax(self.classifier.head(scores) * self.sharpness)
 
     def __str__(self) -> str:
         return f"{describe(self.steps)} > {self.classifier}"
 
 
 class Classification(Exploration):
-    """The first of `classifiers` explores the steps. The others are then tried on the `finalists` best chains.
+    """A recipe's search for a classifier.
 
+    The first of `classifiers` explores the steps. The others are then tried on the `finalists` best chains.
     A spectrum whose likeliest class is under `threshold` is unknown. One of over `most_channels` is binned first.
     """
 
@@ -82,19 +83,22 @@ class Classification(Exploration):
 
     @model_validator(mode="after")
     def _has_no_selector(self) -> Self:
-        for step in (step for slot in self.steps for step in slot if step and step.kind.supervised):
-            raise ValueError(f"{step.kind.name} selects channels for a numeric target, not for classes")
+        selectors = [step.kind.name for slot in self.steps for step in slot if step and step.kind.supervised]
+        if selectors:
+            raise ValueError(f"{selectors[0]} selects channels for a numeric target, not for classes")
         return self
 
-    def run(self, data: Dataset) -> Chosen:
-        """`data.y` is one-hot."""
-        splits, width = self.split.splits(data), -(-len(data.axis) // self.most_channels)
-        score, (first, *others) = Scorer(data, splits, self.give_up), self.classifiers
+    def run(self, data: Dataset) -> ChosenClassifier:
+        """Choose steps and a classifier for one-hot `data.y` [n, classes], and fit them to all rows."""
+        splits = self.split.splits(data)
+        width = ceil(len(data.axis) / self.most_channels)
+        score = Scorer(data, splits, self.give_up)
+        first, *others = self.classifiers
         self.explore(score, (Bin(width),) if width > 1 else (), first, data.seed)
         truth = np.vstack([data.y[held] for held in splits])
         learnable = np.concatenate([data.y[held] @ data.y[~held].any(axis=0) > 0 for held in splits])
         leaders = sorted(score.finished(), key=lambda trial: _calibrated(trial, truth, learnable)[0])
-        score.give_up = self.give_up or RIVAL
+        score.give_up = self.give_up or GIVE_UP
         chains = list({describe(trial.steps): trial.steps for trial in leaders}.values())
         stepless = self.model_copy(update={"steps": (), "lengths": ()})
         for steps in chains[: self.finalists]:
@@ -105,9 +109,9 @@ class Classification(Exploration):
         best = int(np.argmin(np.round(losses, 3)))  # among the perfect, the one with the least Brier score
         view = Views(data)(trials[best].steps)
         tried = [(str(trial), loss) for trial, loss in zip(trials, losses, strict=True)]
-        return Chosen(view.steps, trials[best].model.fitted(view.data), sharpnesses[best], tried)
+        return ChosenClassifier(view.steps, trials[best].model.fitted(view.data), sharpnesses[best], tried)
 
-    def pinned(self, chosen: Chosen) -> Classification:
+    def pinned(self, chosen: ChosenClassifier) -> Classification:
         """This section with nothing left to choose."""
         pins = {"steps": [[step] for step in chosen.steps], "classifiers": [chosen.classifier], "lengths": ()}
         return Classification.model_validate(self.model_dump() | pins | {"most_channels": 10**9})
@@ -117,22 +121,19 @@ def _calibrated(trial: Trial, truth: Floats, learnable: Mask) -> tuple[float, fl
     """The held-out log loss with classes weighted evenly, at the sharpness that makes it least; and that sharpness.
 
     Only `learnable` rows count: those whose class was in their split's training rows.
-    As in Platt's method, the truth is softened by one row in all, so that no small set can claim certainty.
+    As in Platt's method, the truth is softened by one row in all, so that a small set cannot give probabilities of 1.
     """
     assert trial.residuals is not None
     logits = np.log(np.maximum(trial.residuals.reshape(truth.shape) + truth, np.exp(ABSENT)))
     weights = even_weights(truth.argmax(axis=1)) * learnable
     if not weights.any():
         return 0.0, 1.0
-    rival = np.eye(truth.shape[1])[np.where(truth > 0, -np.inf, logits).argmax(axis=1)]
-    aims = truth + (rival - truth) / (np.count_nonzero(weights) + 2)
+    runner_up = np.eye(truth.shape[1])[np.where(truth > 0, -np.inf, logits).argmax(axis=1)]
+    wanted = truth + (runner_up - truth) / (np.count_nonzero(weights) + 2)
 
-    def loss(log_sharpness: float, aims: Floats = aims) -> float:
-        return float(
-            -np.average(
-                (aims * log_softmax(logits * np.exp(log_sharpness), axis=1)).sum(axis=1), weights=weights
-            )
-        )
+    def loss(log_sharpness: float, wanted: Floats = wanted) -> float:
+        log_probabilities = log_softmax(logits * np.exp(log_sharpness), axis=1)
+        return -float(np.average((wanted * log_probabilities).sum(axis=1), weights=weights))
 
     best = minimize_scalar(loss, bounds=(-3, 3), method="bounded").x
     return loss(best, truth), float(np.exp(best))

@@ -15,7 +15,7 @@ BLOCK = 16  # output channels for each dense tile of a band
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """x -> x @ band + x @ left @ right + offset, from [N, p] to [N, q].
+    """The map x @ band + x @ left @ right + offset, from [N, p] to [N, q].
 
     `band` is sparse [p, q] and holds filters, scalings and selections. `left` [p, r] and `right` [r, q] hold
     what is dense but of low rank: trends, loadings, coefficients. So no map needs p x p numbers.
@@ -49,8 +49,7 @@ class Affine:
     @classmethod
     def subtracting(cls, left: Floats, right: Floats) -> Self:
         """x - x @ left @ right."""
-        p = len(left)
-        return cls(sparse.csc_array(sparse.eye_array(p)), left, -right, np.zeros(p))
+        return cls(sparse.eye_array(len(left), format="csc"), left, -right, np.zeros(len(left)))
 
     @classmethod
     def residual(cls, basis: Floats) -> Self:
@@ -61,14 +60,12 @@ class Affine:
 
     def times(self, matrix: Floats) -> Floats:
         """This map's [p, q] matrix times a [q, k] one."""
-        result: Floats = self.band @ matrix + self.left @ (self.right @ matrix)
-        return result
+        return np.asarray(self.band @ matrix + self.left @ (self.right @ matrix))
 
     @cached_property
     def matrix(self) -> Floats:
         """The whole [p, q] matrix: for maps onto a few scores."""
-        whole: Floats = self.band.toarray() + self.left @ self.right
-        return whole
+        return np.asarray(self.band.toarray() + self.left @ self.right)
 
     def then(self, other: Affine) -> Affine:
         """This map followed by `other`, as one."""
@@ -93,7 +90,8 @@ class Affine:
         return result + xp.asarray(self.offset) if self.offset.any() else result
 
     def _through_band(self, x: Array) -> Array:
-        xp, (p, q) = namespace(x), self.band.shape
+        xp = namespace(x)
+        p, q = self.band.shape
         if np.array_equal(self.band.indptr, np.arange(q + 1)):  # one input for each output
             if not np.array_equal(self.band.indices, np.arange(p)):
                 x = xp.take(x, xp.asarray(self.band.indices.astype(np.int64)), axis=1)
@@ -109,7 +107,8 @@ class Affine:
 
         onnxruntime has neither a sparse product nor a float64 convolution.
         """
-        entries, (p, q) = self.band.tocoo(), self.band.shape
+        entries = self.band.tocoo()
+        p, q = self.band.shape
         block, column = np.divmod(entries.col.astype(np.int64), BLOCK)
         used, rank = np.unique(block * p + entries.row, return_inverse=True)
         slot = rank - np.searchsorted(used, block * p)

@@ -17,7 +17,7 @@ def namespace(x: Array) -> Any:
 
 
 def operators() -> Any:
-    """The ONNX operators that ndonnx is built on. Only an export pays for importing them."""
+    """The ONNX operators that ndonnx is built on. They are slow to import, and only an export needs them."""
     import spox.opset.ai.onnx.v21 as op
 
     return op
@@ -31,16 +31,16 @@ def product(x: Array, matrix: Floats) -> Array:
     return namespace(x).asarray(op.matmul(x.unwrap_spox(), op.const(matrix)))
 
 
-def part(x: Array, start: int, stop: int, axis: int = 1) -> Array:
+def sliced(x: Array, start: int, stop: int, axis: int = 1) -> Array:
     """A slice along one axis. ndonnx's own slices are slow to build."""
     if isinstance(x, np.ndarray):
-        return x[(slice(None),) * axis + (slice(start, stop),)]
+        return x.swapaxes(0, axis)[start:stop].swapaxes(0, axis)
     op = operators()
     return namespace(x).asarray(op.slice(x.unwrap_spox(), *(op.const([v]) for v in (start, stop, axis))))
 
 
 def row_means(x: Array) -> Array:
-    """[N, p] -> [N, 1]. ndonnx's own mean counts the columns at every run."""
+    """The means [N, 1] of x [N, p]. ndonnx's own mean counts the columns at every run."""
     if isinstance(x, np.ndarray):
         return x.mean(axis=1, keepdims=True)
     op = operators()
@@ -48,7 +48,7 @@ def row_means(x: Array) -> Array:
 
 
 def row_maxima(x: Array) -> Array:
-    """[N, p] -> [N, 1], which may pass over a NaN. ndonnx's own maximum branches twice at every run."""
+    """The maxima [N, 1] of x [N, p]; a NaN may be skipped. ndonnx's own maximum branches twice at every run."""
     if isinstance(x, np.ndarray):
         return x.max(axis=1, keepdims=True)
     op = operators()
@@ -74,12 +74,15 @@ def solved(matrices: Array, vector: Floats) -> Array:
     """The solutions [N, k] of positive definite systems [N, k, k], of entries near 1, for one right side [k]."""
     if isinstance(matrices, np.ndarray):
         return np.linalg.solve(matrices, vector)
-    xp, k = namespace(matrices), len(vector)
+    xp = namespace(matrices)
+    k = len(vector)
     rows = product(matrices, np.eye(k, k + 1)) + xp.asarray(np.outer(vector, np.eye(k + 1)[k]))
     for j, unit in enumerate(np.eye(k)):  # Gauss-Jordan elimination: ONNX has no solver
-        row = part(rows, j, j + 1)
-        rows = rows - (part(rows, j, j + 1, 2) - xp.asarray(unit[:, None])) * (row / part(row, j, j + 1, 2))
-    return xp.reshape(part(rows, k, k + 1, 2), (-1, k))
+        row = sliced(rows, j, j + 1)
+        rows = rows - (sliced(rows, j, j + 1, 2) - xp.asarray(unit[:, None])) * (
+            row / sliced(row, j, j + 1, 2)
+        )
+    return xp.reshape(sliced(rows, k, k + 1, 2), (-1, k))
 
 
 def repeated(advance: Callable[..., tuple[Array, ...]], state: tuple[Array, ...], most: int) -> list[Array]:
@@ -94,7 +97,8 @@ def repeated(advance: Callable[..., tuple[Array, ...]], state: tuple[Array, ...]
             if not go_on:
                 break
         return reached
-    xp, op = namespace(state[0]), operators()
+    xp = namespace(state[0])
+    op = operators()
 
     def body(count: Any, _go_on: Any, *carried: Any) -> list[Any]:
         go_on, *reached = (array.unwrap_spox() for array in advance(*map(xp.asarray, (count, *carried))))

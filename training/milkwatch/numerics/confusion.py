@@ -9,7 +9,7 @@ from milkwatch_edge.arrays import Indices
 
 @dataclass(frozen=True)
 class ClassFigures:
-    """`confusion` counts rows by true class, then by likeliest class."""
+    """The figures of a classification. `confusion` counts rows by true class, then by likeliest class."""
 
     accuracy: float
     balanced_accuracy: float
@@ -18,7 +18,7 @@ class ClassFigures:
 
 
 def class_figures(truth: Indices, likeliest: Indices, count: int) -> ClassFigures:
-    """From class numbers under `count`, for at least one row. A class that never occurs does not count."""
+    """Compare class numbers [rows] under `count`, for at least one row. A class that never occurs is left out."""
     table = np.bincount(truth * count + likeliest, minlength=count * count).reshape(count, count)
     right, actual, called = np.diag(table), table.sum(axis=1), table.sum(axis=0)
     seen = actual + called > 0

@@ -1,4 +1,4 @@
-"""The decomposition that ridge, the evidence, PCA and the monitor all start from."""
+"""Principal components from a Gram matrix, and ridge regression at many penalties from those."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,8 +22,7 @@ class Principal:
 
     @cached_property
     def mean(self) -> Floats:
-        mean: Floats = self.x.mean(axis=0)
-        return mean
+        return np.asarray(self.x.mean(axis=0))
 
     @cached_property
     def centred(self) -> Floats:
@@ -63,55 +62,59 @@ class Principal:
     def project(self, y: Floats) -> Floats:
         """scores.T @ y for y [n, k], without forming the scores."""
         values, vectors = self._eigen
-        along: Floats = vectors.T @ y if self._wide else (vectors / np.sqrt(values)).T @ (self.centred.T @ y)
-        return along
+        along = vectors.T @ y if self._wide else (vectors / np.sqrt(values)).T @ (self.centred.T @ y)
+        return np.asarray(along)
 
 
 def nearest_orthonormal(matrix: Floats) -> Floats:
+    """The matrix of the same shape with orthonormal columns that is nearest in least squares."""
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    nearest: Floats = left @ right
-    return nearest
+    return np.asarray(left @ right)
 
 
 class RidgePath:
     """Ridge regression of y [n] on one decomposition, at every penalty at once."""
 
     def __init__(self, principal: Principal, y: Floats, penalties: Floats = PENALTIES) -> None:
-        self.principal, self.mean, self.y = principal, y.mean(), y - y.mean()
+        self.principal = principal
+        self.mean = y.mean()
+        self.y = y - self.mean
         self.along = principal.project(self.y[:, None])
         self.penalties = penalties * (principal.squares.sum() or 1)
         self.inverse = 1 / (principal.squares[:, None] + self.penalties)
 
     def coefficients(self) -> Floats:
-        """[p, penalties]."""
+        """The coefficients [p, penalties]."""
         weights = np.sqrt(self.principal.squares)[:, None] * self.along * self.inverse
-        coefficients: Floats = self.principal.loadings() @ weights
-        return coefficients
+        return np.asarray(self.principal.loadings() @ weights)
 
     @cached_property
     def held_out(self) -> tuple[Floats, Floats]:
         """Exact leave-one-out residuals [n, penalties], and their variances as multiples of the noise's."""
-        scores, left = self.principal.scores, self.penalties * self.inverse
-        residuals, spare = scores @ (self.along * left), scores**2 @ left
+        scores = self.principal.scores
+        shrinkage = self.penalties * self.inverse
+        residuals = scores @ (self.along * shrinkage)
+        one_minus_leverage = scores**2 @ shrinkage
         if scores.shape[1] < len(scores) - 1:  # some of y lies outside the spectra's span
             residuals += self.y[:, None] - scores @ self.along
-            spare += np.maximum(1 - 1 / len(scores) - (scores**2).sum(axis=1, keepdims=True), 0)
-        return residuals / spare, 1 / spare
+            one_minus_leverage += np.maximum(1 - 1 / len(scores) - (scores**2).sum(axis=1, keepdims=True), 0)
+        return residuals / one_minus_leverage, 1 / one_minus_leverage
 
     def merit(self) -> Floats:
-        """How well each penalty explains y, in nats: the mean of the log evidence and its leave-one-out kin.
+        """How well each penalty explains y, in nats: the mean of the log evidence and leave-one-out likelihood.
 
         The evidence (MacKay, 1992) is the steadier; leave-one-out does not depend on the prior being right.
         """
-        n, (residuals, variances) = len(self.y), self.held_out
-        misfit = np.maximum(self.y @ (residuals / variances), 1e-300)
-        evidence = -(n - 1) * np.log(misfit) + np.log(self.penalties * self.inverse).sum(axis=0)
-        merit: Floats = (evidence - n * np.log((residuals**2).mean(axis=0) + 1e-300)) / 4
-        return merit
+        n = len(self.y)
+        residuals, variances = self.held_out
+        squared_error = np.maximum(self.y @ (residuals / variances), 1e-300)
+        evidence = -(n - 1) * np.log(squared_error) + np.log(self.penalties * self.inverse).sum(axis=0)
+        return np.asarray((evidence - n * np.log((residuals**2).mean(axis=0) + 1e-300)) / 4)
 
     def predict(self, x: Floats, setting: int) -> tuple[Floats, Floats]:
         """Predictions for new rows at one penalty, and their variances as multiples of the noise's."""
-        centred, inverse = x - self.principal.mean, self.inverse[:, setting]
+        centred = x - self.principal.mean
+        inverse = self.inverse[:, setting]
         scores = centred @ self.principal.loadings()
         outside = np.maximum((centred**2).sum(axis=1) - (scores**2).sum(axis=1), 0)
         predicted = self.mean + scores @ (np.sqrt(self.principal.squares) * self.along[:, 0] * inverse)

@@ -20,12 +20,11 @@ def across_cores(
     threads: bool,
     progress: Progress | None,
 ) -> list[Any]:
-    """Under `joblib.parallel_config`, such as that of a Dask cluster, the tasks go to its backend."""
+    """Call `work(*task)` for each task in parallel, and return the results in order. See also `on_cluster`."""
     results: list[Any] = []
     with threadpool_limits(1):
-        pool = Parallel(
-            -1 if len(tasks) > 1 else 1, prefer="threads" if threads else "processes", return_as="generator"
-        )
+        jobs = -1 if len(tasks) > 1 else 1
+        pool = Parallel(jobs, prefer="threads" if threads else "processes", return_as="generator")
         running = pool(delayed(_on_one_thread)(work, *task) for task in tasks)
         try:
             for _ in tasks:
@@ -38,7 +37,7 @@ def across_cores(
 
 
 def _on_one_thread(work: Callable[..., Any], *arguments: Any) -> Any:
-    """BLAS rounds differently on each number of threads. The limit stays, as a worker's other tasks need it too."""
+    """Run `work` with one BLAS thread, as rounding depends on their number. The worker keeps the limit after."""
     threadpool_limits(1)
     return work(*arguments)
 

@@ -17,10 +17,10 @@ from milkwatch.regressors.base import Regressor
 from milkwatch.regressors.kernels import gaussian
 from milkwatch_edge.arrays import Floats, Indices, Mask
 
-SIGNAL = 1e11  # the most signal to noise, in sums of squares, at which a Cholesky factor is still accurate
-STRIDE = 1.5  # MacKay's update converges slowly; this power of it needs half the rounds
+MAX_SNR = 1e11  # the most signal to noise, in sums of squares, at which a Cholesky factor is still accurate
+OVERRELAXATION = 1.5  # MacKay's update converges slowly; raised to this power, it needs half the rounds
 FOLDS = 3
-POOLING = 0.15
+POOLING = 0.15  # how much of its neighbours' evidence a band shares
 PER_BAND = 10  # a band of more channels is reduced to this many principal components
 CENTRES = 400  # the most training samples that a kernel keeps
 
@@ -40,37 +40,44 @@ def _whitener(gram: Floats) -> Floats:
 
 
 def band_variances(
-    z: Floats, y: Floats, bands: Indices, start: Floats, rounds: int, pooling: float = 0.0
+    z: Floats, y: Floats, bands: Indices, start: Floats, *, rounds: int, pooling: float = 0.0
 ) -> tuple[Floats, float]:
-    """Raise the evidence over the bands' variances by MacKay's (1992) fixed-point updates.
+    """Fit a prior variance to each band of the features z [n, p], by MacKay's (1992) updates of the evidence.
 
     `bands` [p] numbers each feature's band, and `pooling` is how much a band borrows from its two neighbours.
     Returns the variances [bands], and the log evidence before the last update.
     """
-    z, y, freedom = z - z.mean(axis=0), y - y.mean(), len(y) - 1
-    squares, total = np.bincount(bands, (z * z).sum(axis=0)), y @ y
-    tall = len(z) > z.shape[1]
+    z, y = z - z.mean(axis=0), y - y.mean()
+    squares = np.bincount(bands, (z * z).sum(axis=0))
+    total = y @ y
+    tall = len(z) > z.shape[1]  # the smaller of the two Gram matrices is used
     gram, moments = (z.T @ z, y @ z) if tall else (z, y)
-    variances, evidence = start, -np.inf
+    variances = start
+    evidence = -np.inf
     for _ in range(rounds):
         scale = np.sqrt(variances)[bands]
         if tall:
             w = _whitener(gram * scale * scale[:, None])
-            half, diagonal = w @ (moments * scale), np.diag(w)
-            coefficients, misfit, used = half @ w, total - half @ half, 1 - np.einsum("ij,ij->j", w, w)
+            half = w @ (moments * scale)
+            diagonal = np.diag(w)
+            coefficients = half @ w
+            squared_error = total - half @ half
+            used = 1 - np.einsum("ij,ij->j", w, w)
         else:
             scaled = (z * scale).T
             factor = _factor(blas.dsyrk(1.0, scaled, trans=1, lower=True).T)
-            half, diagonal = blas.dtrsv(factor, y, lower=True), 1 / np.diag(factor)
+            half = blas.dtrsv(factor, y, lower=True)
+            diagonal = 1 / np.diag(factor)
             whitened = blas.dtrsm(1.0, factor, scaled, side=1, lower=True, trans_a=True, overwrite_b=True)
-            coefficients, misfit = whitened @ half, half @ half
+            coefficients = whitened @ half
+            squared_error = half @ half
             used = np.einsum("ij,ij->i", whitened, whitened)
-        noise = max(misfit, total / SIGNAL, 1e-300) / freedom
-        evidence = np.log(diagonal).sum() - freedom / 2 * np.log(noise)
+        noise = max(squared_error, total / MAX_SNR, 1e-300) / (len(y) - 1)
+        evidence = np.log(diagonal).sum() - (len(y) - 1) / 2 * np.log(noise)
         found = _pooled(bands, coefficients**2 / noise, pooling)
         expected = _pooled(bands, np.maximum(used, 0), pooling)
-        variances = variances * np.clip((found + 1e-12) / (expected + 1e-12), 1e-3, 1e3) ** STRIDE
-        variances *= SIGNAL / max(SIGNAL, float(variances @ squares))
+        variances = variances * np.clip((found + 1e-12) / (expected + 1e-12), 1e-3, 1e3) ** OVERRELAXATION
+        variances *= MAX_SNR / max(MAX_SNR, float(variances @ squares))
     return variances, float(evidence)
 
 
@@ -78,10 +85,10 @@ def _pooled(bands: Indices, values: Floats, pooling: float) -> Floats:
     return np.convolve(np.bincount(bands, values), [pooling, 1, pooling])[1:-1].astype(float)
 
 
-def posterior(z: Floats, y: Floats, shares: Floats, units: Indices, held: Mask) -> tuple[Floats, Floats]:
+def posterior(z: Floats, y: Floats, *, shares: Floats, units: Indices, held: Mask) -> tuple[Floats, Floats]:
     """The coefficients [p] from all rows, and the exact residuals of the rows `held` when each of `units` is left out.
 
-    `z` is already scaled, and `shares` [n] weights the rows. The intercept is free.
+    `z` [n, p] is scaled by the prior SDs, in units of the noise. `shares` [n] weights the rows. The intercept is free.
     """
     root = np.sqrt(shares)
     z, y = z - np.average(z, axis=0, weights=shares), (y - np.average(y, weights=shares)) * root
@@ -92,14 +99,17 @@ def posterior(z: Floats, y: Floats, shares: Floats, units: Indices, held: Mask) 
     if tall:
         w = _whitener(z.T @ z)
         coefficients = (w @ (y @ z)) @ w
-        fitted, factor = (y - z @ coefficients)[held], z[held] @ w.T  # I - hat = I - factor @ factor.T
+        errors = (y - z @ coefficients)[held]
+        factor = z[held] @ w.T  # I - hat = I - factor @ factor.T
     else:
         w = _whitener(z @ z.T)
         dual = (w @ y) @ w
-        coefficients, fitted, factor = dual @ z, dual[held], w.T[held]  # I - hat = factor @ factor.T
-    residuals = np.empty(len(fitted))
+        coefficients = dual @ z
+        errors = dual[held]
+        factor = w.T[held]  # I - hat = factor @ factor.T
+    residuals = np.empty(len(errors))
     for rows in _by_size(units[held]):
-        f, e = factor[rows], fitted[rows][..., None]
+        f, e = factor[rows], errors[rows][..., None]
         if tall and rows.shape[1] > z.shape[1]:  # Woodbury's identity, for a unit of more rows than features
             residuals[rows] = (e + f @ np.linalg.solve(np.eye(z.shape[1]) - f.mT @ f, f.mT @ e))[..., 0]
         else:
@@ -117,32 +127,31 @@ def _by_size(labels: Indices) -> list[Indices]:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The spectra as a few centred features for each band. `data.x` holds them, and `of` makes them."""
+    """The spectra as a few centred features for each band. `data.x` holds them, and `projection` makes them."""
 
-    of: Affine
+    projection: Affine
     data: Dataset
     bands: Indices
 
 
 @dataclass(frozen=True, eq=False)
-class Tuning:
-    """Band weights: for each fold, its held-out rows and the features' scales that were learned without them."""
+class BandWeights:
+    """For each fold, its held-out rows and the features' scales that were learned without them."""
 
     features: Features
     scales: list[tuple[Mask, Floats]]
 
 
 def band_features(data: Dataset, count: int) -> Features:
-    channels, sample = data.x.shape[1], data.at_most(1000).x
-    edges = np.unique(np.arange(count + 1) * channels // count)
-    blocks, features, mean = [], [], data.x.mean(axis=0)
+    """Cut the channels into `count` equal bands, and reduce each to at most PER_BAND features."""
+    sample = data.at_most(1000).x
+    mean = data.x.mean(axis=0)
+    edges = np.unique(np.arange(count + 1) * len(mean) // count)
+    blocks, features = [], []
     for start, stop in pairwise(edges):
-        block = (
-            np.eye(stop - start)
-            if stop - start <= PER_BAND
-            else Principal(sample[:, start:stop], PER_BAND).loadings(PER_BAND)
-        )
-        blocks.append(block if block.size else np.zeros((stop - start, 1)))
+        width = stop - start
+        block = np.eye(width) if width <= PER_BAND else Principal(sample[:, start:stop], PER_BAND).loadings()
+        blocks.append(block if block.size else np.zeros((width, 1)))
         features.append((data.x[:, start:stop] - mean[start:stop]) @ blocks[-1])
     bands = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
     matrix = sparse.block_diag([sparse.coo_array(block) for block in blocks], format="csc")
@@ -165,29 +174,30 @@ class BandRidge(Regressor):
     def learn(self, data: Dataset) -> None:
         self.tune(data)
 
-    def tune(self, data: Dataset) -> Tuning:
+    def tune(self, data: Dataset) -> BandWeights:
         """Fit, and return what a `band_kernel` can build on."""
         features = band_features(data, self.bands)
-        data, means = features.data, features.data.averaged()
-        start = np.full(features.bands[-1] + 1, 1 / (self.penalty * ((means.x**2).sum() or 1)))
+        data = features.data
+        start = np.full(features.bands[-1] + 1, 1 / (self.penalty * ((data.averaged().x ** 2).sum() or 1)))
         scales = []
         for held in folds(data, FOLDS if self.rounds else 1):
             variances = start
             if self.rounds:
                 rest = data.take(~held).averaged()
                 variances, _ = band_variances(
-                    rest.x, rest.y[:, 0], features.bands, start, self.rounds, POOLING
+                    rest.x, rest.y[:, 0], features.bands, start, rounds=self.rounds, pooling=POOLING
                 )
             scales.append((held, np.sqrt(variances)[features.bands]))
-        self.held_out_, coefficients = np.empty(len(data)), np.zeros(data.x.shape[1])
+        self.held_out_ = np.empty(len(data))
+        coefficients = np.zeros(data.x.shape[1])
         for held, scale in scales:
             fitted, self.held_out_[held] = posterior(
-                data.x * scale, data.y[:, 0], data.shares(), units(data), held
+                data.x * scale, data.y[:, 0], shares=data.shares(), units=units(data), held=held
             )
             coefficients += fitted * scale / len(scales)
         intercept = np.average(data.y[:, 0] - data.x @ coefficients, weights=data.shares())
-        self.projection_ = features.of.then(Affine.dense(coefficients[:, None], intercept))
-        return Tuning(features, scales)
+        self.projection_ = features.projection.then(Affine.dense(coefficients[:, None], intercept))
+        return BandWeights(features, scales)
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,14 +211,12 @@ class _Kernel:
     @classmethod
     def on(cls, sample: Floats, rotation: Floats) -> _Kernel:
         centres = sample @ rotation
-        return cls(
-            rotation, centres, np.linalg.cholesky(gaussian(centres, centres) + 1e-9 * np.eye(len(centres)))
-        )
+        factor = np.linalg.cholesky(gaussian(centres, centres) + 1e-9 * np.eye(len(centres)))
+        return cls(rotation, centres, factor)
 
     def features(self, x: Floats) -> Floats:
         similarity = gaussian(x @ self.rotation, self.centres)
-        features: Floats = solve_triangular(self.factor, similarity.T, lower=True, check_finite=False).T
-        return features
+        return np.asarray(solve_triangular(self.factor, similarity.T, lower=True, check_finite=False).T)
 
 
 class BandKernel(Regressor):
@@ -227,50 +235,52 @@ class BandKernel(Regressor):
     def learn(self, data: Dataset) -> None:
         self.bend(BandRidge(self.penalty, self.bands, self.rounds).tune(data))
 
-    def bend(self, tuning: Tuning, least_gain: float = -np.inf) -> bool:
-        """Fit on a `band_ridge`'s weights, unless the kernel adds less than `least_gain` to the log evidence."""
-        data = tuning.features.data
-        sample, y = data.averaged().at_most(CENTRES), data.y[:, 0]
-        scale = np.sqrt(np.mean([scale**2 for _, scale in tuning.scales], axis=0))
-        rotation, weighted = self._rotation(sample.x, scale), sample.x * scale
-        one = np.zeros(len(scale), dtype=np.intp)
-        kinds = np.concatenate([one, np.ones(len(sample), dtype=np.intp)])
+    def bend(self, weights: BandWeights, least_gain: float = -np.inf) -> bool:
+        """Fit on a `band_ridge`'s weights. Returns False if the kernel adds under `least_gain` to the log evidence."""
+        data = weights.features.data
+        sample = data.averaged().at_most(CENTRES)
+        y = data.y[:, 0]
+        scale = np.sqrt(np.mean([scale**2 for _, scale in weights.scales], axis=0))
+        rotation = self._rotation(sample.x, scale)
+        weighted = sample.x * scale
+        one_band = np.zeros(len(scale), dtype=np.intp)
+        two_bands = np.concatenate([one_band, np.ones(len(sample), dtype=np.intp)])
         trials = []
-        for sharpness in (0.05, 0.3, 1.5):
-            z = np.hstack([weighted, _Kernel.on(sample.x, rotation * sharpness**0.5).factor])
-            variances, evidence = band_variances(z, sample.y[:, 0], kinds, np.array([1, sharpness**-2]), 4)
-            trials.append((evidence, sharpness**0.5, *np.sqrt(variances)))
-        evidence, zoom, straight_share, curved_share = max(trials)
-        if evidence - band_variances(weighted, sample.y[:, 0], one, np.ones(1), 3)[1] < least_gain:
+        for gamma in (0.05, 0.3, 1.5):
+            z = np.hstack([weighted, _Kernel.on(sample.x, rotation * gamma**0.5).factor])
+            start = np.array([1, gamma**-2])
+            variances, evidence = band_variances(z, sample.y[:, 0], two_bands, start, rounds=4)
+            trials.append((evidence, gamma**0.5, *np.sqrt(variances)))
+        evidence, root_gamma, linear_sd, kernel_sd = max(trials)
+        _, without_kernel = band_variances(weighted, sample.y[:, 0], one_band, np.ones(1), rounds=3)
+        if evidence - without_kernel < least_gain:
             return False
 
         def solve(scale: Floats, held: Mask) -> tuple[_Kernel, Floats, Floats, Floats]:
-            kernel = _Kernel.on(sample.x, self._rotation(sample.x, scale) * zoom)
-            z = np.hstack([data.x * (scale * straight_share), kernel.features(data.x) * curved_share])
-            return kernel, z, *posterior(z, y, data.shares(), units(data), held)
+            kernel = _Kernel.on(sample.x, self._rotation(sample.x, scale) * root_gamma)
+            z = np.hstack([data.x * (scale * linear_sd), kernel.features(data.x) * kernel_sd])
+            return kernel, z, *posterior(z, y, shares=data.shares(), units=units(data), held=held)
 
         self.held_out_ = np.empty(len(data))
-        for held, fold_scale in tuning.scales:
+        for held, fold_scale in weights.scales:
             self.held_out_[held] = solve(fold_scale, held)[-1]
         kernel, z, fitted, _ = solve(scale, np.zeros(len(data), dtype=bool))
-        slopes, heights = np.split(fitted, [len(scale)])
-        matrix = np.column_stack([slopes * scale * straight_share, kernel.rotation])
+        slopes, dual = np.split(fitted, [len(scale)])
+        matrix = np.column_stack([slopes * scale * linear_sd, kernel.rotation])
         offset = np.zeros(matrix.shape[1])
         offset[0] = np.average(y - z @ fitted, weights=data.shares())
-        self.projection_ = tuning.features.of.then(Affine.dense(matrix, offset))
+        self.projection_ = weights.features.projection.then(Affine.dense(matrix, offset))
         self.centres_ = kernel.centres
-        self.heights_ = solve_triangular(kernel.factor.T, heights * curved_share)[:, None]
+        self.dual_ = solve_triangular(kernel.factor.T, dual * kernel_sd)[:, None]
         return True
 
     def _rotation(self, x: Floats, scale: Floats) -> Floats:
-        """Onto scores whose typical squared distance is 1. They are half whitened, so minor ones count too."""
+        """The map to scores whose typical squared distance is 1. They are half whitened, so minor ones count too."""
         principal = Principal(x * scale, self.scores)
-        rotation = (
-            scale[:, None] * principal.loadings(self.scores) * principal.squares[: self.scores] ** -0.25
-        )
+        rotation = scale[:, None] * principal.loadings() * principal.squares**-0.25
         spread = np.median(((x @ rotation) ** 2).sum(axis=1))
         rotation /= np.sqrt(2 * spread) or 1
         return rotation
 
     def head(self, scores: Array) -> Array:
-        return scores[:, :1] + product(gaussian(scores[:, 1:], self.centres_), self.heights_)
+        return scores[:, :1] + product(gaussian(scores[:, 1:], self.centres_), self.dual_)

@@ -33,12 +33,12 @@ class Regressor(RegressorMixin, Part):
         raise NotImplementedError
 
     def head(self, scores: Array) -> Array:
-        """[N, scores] -> [N, 1]."""
+        """Predictions [N, 1] from the projection's scores [N, scores]."""
         return scores
 
     def apply(self, x: Floats) -> Floats:
-        predicted: Floats = self.head(self.projection_(x))[:, 0]
-        return predicted
+        """Predictions [N] for spectra [N, channels], without checking them."""
+        return np.asarray(self.head(self.projection_(x))[:, 0])
 
     def settings(self) -> Sequence[Self]:
         """The regressors that a search chooses among, simplest first: several where a parameter was left open."""
@@ -47,9 +47,8 @@ class Regressor(RegressorMixin, Part):
     def path(self, train: Dataset, x: Floats) -> Floats:
         """Predictions for x from every setting fitted to `train`, which has no blank: [N, targets, settings]."""
         singles = [train.only([target]) for target in range(train.y.shape[1])]
-        return np.array(
-            [[s.fitted(single).apply(x) for s in self.settings()] for single in singles]
-        ).transpose(2, 0, 1)
+        predicted = [[setting.fitted(single).apply(x) for setting in self.settings()] for single in singles]
+        return np.array(predicted).transpose(2, 0, 1)
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, axis: ArrayLike | None = None, groups: ArrayLike | None = None
@@ -72,10 +71,10 @@ def line(coefficients: Floats, data: Dataset) -> Affine:
 
 
 @dataclass(frozen=True, eq=False)
-class Standard:
+class Standardised:
     """Centred spectra `z` [n, p], all channels scaled by one factor, and the target `y` [n] in its own SDs.
 
-    `scaling` makes z from spectra, and the target is `mean + sd * y`.
+    Without units, one range of parameters suits any table. `scaling` makes z, and the target is `mean + sd * y`.
     """
 
     scaling: Affine
@@ -87,16 +86,16 @@ class Standard:
     @classmethod
     def of(cls, data: Dataset, variance: float | None = None) -> Self:
         """`variance` is that of all z's channels together. By default it is 1 for the average channel."""
-        p, mean, sd = data.x.shape[1], float(data.y.mean()), float(data.y.std()) or 1.0
+        p = data.x.shape[1]
+        mean, sd = float(data.y.mean()), float(data.y.std()) or 1.0
         factor = np.sqrt((variance or p) / (data.x.var(axis=0).sum() or 1))
         scaling = Affine.scaling(np.full(p, factor), data.x.mean(axis=0))
-        return cls(scaling, scaling(data.x), (data.y[:, 0] - mean) / sd, mean, sd)
+        return cls(scaling, z=scaling(data.x), y=(data.y[:, 0] - mean) / sd, mean=mean, sd=sd)
 
     def line(self, coefficients: Floats, intercept: float) -> Affine:
         """From spectra to the target, given the linear model from z to y."""
-        return self.scaling.then(
-            Affine.dense(self.sd * coefficients[:, None], self.mean + self.sd * intercept)
-        )
+        linear = Affine.dense(self.sd * coefficients[:, None], self.mean + self.sd * intercept)
+        return self.scaling.then(linear)
 
 
 def seed(data: Dataset) -> int:
@@ -105,5 +104,5 @@ def seed(data: Dataset) -> int:
 
 
 def capped() -> AbstractContextManager[object]:
-    """For a solver whose iterations are limited. Where it stops short, validation judges the model that it reached."""
+    """Silence a solver that reaches its limit of iterations. Validation judges the model that it has by then."""
     return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)

@@ -10,7 +10,7 @@ from scipy.linalg import qr
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.arrays import Array, namespace, product
 from milkwatch.part import NotNegative, Positive
-from milkwatch.regressors.base import Regressor, Standard, capped
+from milkwatch.regressors.base import Regressor, Standardised, capped
 from milkwatch_edge.arrays import Floats
 
 UPDATES = 1000  # of the solver, for each row
@@ -25,14 +25,14 @@ def gaussian(scores: Array, centres: Floats) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Kernels:
-    """z -> kernel(z, centres) @ heights + offset, with centres [m, p], heights [m, outputs] and offset [outputs].
+    """A fitted kernel machine: kernel(z, centres [m, p]) @ dual [m, outputs] + offset [outputs].
 
     The kernel is (z . centre + constant) ** degree, or with no degree exp(-|z - centre|²). So z and the centres
     come scaled by the square root of gamma.
     """
 
     centres: Floats
-    heights: Floats
+    dual: Floats
     offset: Floats
     degree: int | None = None
     constant: float = 0.0
@@ -45,7 +45,7 @@ class Kernels:
             similarity = base = product(z, self.centres.T) + self.constant
             for _ in range(self.degree - 1):
                 similarity = similarity * base
-        return product(similarity, self.heights) + namespace(z).asarray(self.offset)
+        return product(similarity, self.dual) + namespace(z).asarray(self.offset)
 
 
 class SVR(Regressor):
@@ -69,7 +69,7 @@ class SVR(Regressor):
 
         constant = 1 / (self.gamma + 1)
         variance = {"linear": 1.0, "poly": self.gamma * constant, "rbf": self.gamma}[self.kernel]
-        standard = Standard.of(data, variance)
+        standard = Standardised.of(data, variance)
         z = standard.z
         model = svm.SVR(
             kernel=self.kernel,
@@ -83,18 +83,19 @@ class SVR(Regressor):
         # A rotation onto the rows' own span keeps every kernel, and spares the solver most of the channels.
         with capped():
             model.fit(qr(z.T, mode="r")[0][: len(z)].T if z.shape[1] > 2 * len(z) else z, standard.y)
-        centres, heights, intercept = z[model.support_], model.dual_coef_[0], model.intercept_[0]
+        centres = z[model.support_]
+        dual, intercept = model.dual_coef_[0], model.intercept_[0]
         self.kernels_: Kernels | None = None
         if self.kernel == "linear" or not len(centres):
-            self.projection_ = standard.line(heights @ centres, intercept)
+            self.projection_ = standard.line(dual @ centres, intercept)
         else:
             self.projection_ = standard.scaling
             self.kernels_ = Kernels(
                 centres,
-                standard.sd * heights[:, None],
-                np.array([standard.mean + standard.sd * intercept]),
-                self.degree if self.kernel == "poly" else None,
-                constant,
+                dual=standard.sd * dual[:, None],
+                offset=np.array([standard.mean + standard.sd * intercept]),
+                degree=self.degree if self.kernel == "poly" else None,
+                constant=constant,
             )
 
     def head(self, scores: Array) -> Array:

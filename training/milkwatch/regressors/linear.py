@@ -10,7 +10,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.data.folds import folds
 from milkwatch.numerics.gram import PENALTIES, RANK, Principal, RidgePath
 from milkwatch.part import Count, Fraction, Positive
-from milkwatch.regressors.base import Regressor, Standard, capped, line, seed
+from milkwatch.regressors.base import Regressor, Standardised, capped, line, seed
 from milkwatch_edge.arrays import Floats, Mask
 
 SWEEPS = 2000  # of coordinate descent over the channels
@@ -56,7 +56,7 @@ class Ridge(Regressor):
 
 
 def pls(
-    x: Floats, y: Floats, components: int, masks: Mask | None = None, new: Floats | None = None
+    x: Floats, y: Floats, components: int, *, masks: Mask | None = None, new: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """Partial least squares of centred y [n, targets] on centred x [n, p].
 
@@ -67,25 +67,29 @@ def pls(
     Given `masks` [models, p] and one target, it fits a model to each mask's channels, all in the same matrix
     products, and both results gain a first axis of models.
     """
-    (n, p), models = x.shape, 1 if masks is None else len(masks)
+    n, p = x.shape
+    models = 1 if masks is None else len(masks)
     # Each row is a score followed by its rotation, so that one product orthogonalises both.
     found = np.zeros((models, components, n + (p if new is None else len(new))))
-    rest, floor = y.T, 1e-26 * np.vdot(x, x)
-    shown, ranks = (None, None) if masks is None else (masks.astype(float), masks.sum(axis=1))
+    rest = y.T
+    floor = 1e-26 * np.vdot(x, x)
+    mask_weights = None if masks is None else masks.astype(float)
+    ranks = p if masks is None else masks.sum(axis=1)
     for a in range(min(components, n - 1, p)):
         weight = rest @ x
         if y.shape[1] > 1:
             weight = np.linalg.svd(weight, full_matrices=False)[2][:1]
-        if shown is not None:
-            weight = weight * shown
+        if mask_weights is not None:
+            weight = weight * mask_weights
         row, earlier = found[:, a], found[:, :a]
         score = row[:, :n]
         score[:], row[:, n:] = weight @ x.T, weight if new is None else weight @ new.T
-        for _ in range(2 if a else 0):  # once is not enough against rounding
-            row -= (score[:, None] @ earlier[:, :, :n].mT @ earlier)[:, 0]
+        if a > 0:
+            for _ in range(2):  # one pass leaves too much rounding error
+                row -= (score[:, None] @ earlier[:, :, :n].mT @ earlier)[:, 0]
         squares = np.vecdot(score, score)
-        spent = squares <= floor * np.vecdot(weight, weight)
-        squares[spent if ranks is None else spent | (ranks <= a)] = np.inf
+        exhausted = squares <= floor * np.vecdot(weight, weight)
+        squares[exhausted | (ranks <= a)] = np.inf
         row /= np.sqrt(squares)[:, None]
         rest = rest - np.vecdot(rest, score)[:, None] * score
     both = found[0].T if masks is None else found.mT
@@ -121,7 +125,8 @@ class PLS(Latent):
     name = "pls"
 
     def coefficients(self, data: Dataset, count: int) -> Floats:
-        x, terms = data.x - data.x.mean(axis=0), []
+        x = data.x - data.x.mean(axis=0)
+        terms = []
         for y in (data.y - data.y.mean(axis=0)).T:
             rotations, scores = pls(x, y[:, None], count)
             terms.append(rotations * (y @ scores))
@@ -134,7 +139,8 @@ class PCR(Latent):
     name = "pcr"
 
     def coefficients(self, data: Dataset, count: int) -> Floats:
-        principal, terms = Principal(data.x, count), np.zeros((data.y.shape[1], data.x.shape[1], count))
+        principal = Principal(data.x, count)
+        terms = np.zeros((data.y.shape[1], data.x.shape[1], count))
         slopes = principal.project(data.y - data.y.mean(axis=0)).T / np.sqrt(principal.squares)
         terms[:, :, : len(principal.squares)] = principal.loadings() * slopes[:, None]
         return np.cumsum(terms, axis=2)
@@ -153,7 +159,7 @@ class ElasticNet(Regressor):
     def learn(self, data: Dataset) -> None:
         from sklearn import linear_model
 
-        standard = Standard.of(data)
+        standard = Standardised.of(data)
         z, y = standard.z, standard.y
         alpha = self.alpha * (np.abs(y @ z).max() / len(y) or 1)
         model = linear_model.ElasticNet(
@@ -167,27 +173,26 @@ class ElasticNet(Regressor):
             random_state=seed(data),
         )
         with capped():
-            model.coef_ = _start(z, y, alpha * self.l1_ratio, alpha * (1 - self.l1_ratio))
+            model.coef_ = _initial_coefficients(z, y, alpha * self.l1_ratio, alpha * (1 - self.l1_ratio))
             model.fit(z, y)
         self.projection_ = standard.line(model.coef_, model.intercept_)
 
 
-def _start(z: Floats, y: Floats, l1: float, l2: float) -> Floats:
-    """Coefficients at or near the elastic net's. From zero, coordinate descent crawls on channels this alike.
+def _initial_coefficients(z: Floats, y: Floats, l1: float, l2: float) -> Floats:
+    """Coefficients at or near the elastic net's. From zero, coordinate descent is slow on collinear channels.
 
     The elastic net is a lasso with a ridge on its Gram matrix, which least-angle regression solves exactly.
     """
     from sklearn import linear_model
 
-    (n, p), coefficients = z.shape, np.empty(z.shape[1])
-    if p <= GRAM_CHANNELS:
-        gram = z.T @ z + n * l2 * np.eye(p)
-        coefficients[:] = linear_model.lars_path_gram(
-            y @ z, gram, n_samples=n, alpha_min=l1, method="lasso", max_iter=4 * KNOTS, return_path=False
-        )[2]
-    else:
-        coefficients[:] = linear_model.Ridge(n * (l1 + l2), solver="svd").fit(z, y).coef_
-    return coefficients
+    n, p = z.shape
+    if p > GRAM_CHANNELS:
+        return np.array(linear_model.Ridge(n * (l1 + l2), solver="svd").fit(z, y).coef_)
+    gram = z.T @ z + n * l2 * np.eye(p)
+    _, _, coefficients = linear_model.lars_path_gram(
+        y @ z, gram, n_samples=n, alpha_min=l1, method="lasso", max_iter=4 * KNOTS, return_path=False
+    )
+    return np.array(coefficients)
 
 
 class LassoLars(Regressor):
@@ -198,7 +203,7 @@ class LassoLars(Regressor):
     def learn(self, data: Dataset) -> None:
         from sklearn import linear_model
 
-        standard = Standard.of(data)
+        standard = Standardised.of(data)
         splits = [(np.flatnonzero(~held), np.flatnonzero(held)) for held in folds(data, FOLDS, data.seed)]
         coefficients = np.zeros(data.x.shape[1])
         if np.ptp(data.y) and np.ptp(data.x, axis=0).any():  # or else there is no path to choose from

@@ -8,7 +8,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.part import NotNegative
-from milkwatch.regressors.base import Regressor, Standard, capped, seed
+from milkwatch.regressors.base import Regressor, Standardised, capped, seed
 
 ITERATIONS = 500
 
@@ -27,7 +27,7 @@ class Network(Regressor):
     def learn(self, data: Dataset) -> None:
         from sklearn.neural_network import MLPRegressor
 
-        standard = Standard.of(data)
+        standard = Standardised.of(data)
         model = MLPRegressor(
             hidden_layer_sizes=(self.hidden,),
             activation="logistic",

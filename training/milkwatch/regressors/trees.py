@@ -11,29 +11,27 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.part import Fraction
-from milkwatch.regressors.base import Regressor, Standard, seed
+from milkwatch.regressors.base import Regressor, Standardised, seed
 from milkwatch_edge.arrays import Floats, Indices
 
 TICKS = 2**14  # to a channel's SD: whole numbers of them are exact in float32, out to 1,000 SDs
-STILL = (
-    1e-7  # a channel that varies by less than this share of its level, or of the liveliest one, is rounding
-)
+ROUNDING = 1e-7  # a channel is constant if its SD is under this share of its level, or of the largest SD
 TreeCount = Annotated[int, Field(ge=1, le=5000)]
 Depth = Annotated[int, Field(ge=1, le=50)]
 
 
-def ruler(x: Floats) -> Affine:
-    """From spectra to ticks. Grow trees on `np.rint(ruler(x)(x))`.
+def tick_scaling(x: Floats) -> Affine:
+    """The map from spectra to ticks, a fine unit of each channel's SD. Grow trees on whole numbers of ticks.
 
-    Tree libraries round to float32 and split midway between two values, which is just where a third often lies in a
-    file with few decimals. A folded projection's rounding would then decide its side. `Trees` splits at half ticks.
+    Tree libraries round to float32 and split midway between two values, where a third value often lies in a
+    file with few decimals. Rounding in the exported model would then decide its side. `Trees` splits at half ticks.
     """
     mean, sd = x.mean(axis=0), x.std(axis=0)
-    varies = sd > STILL * np.maximum(np.abs(mean), sd.max())
+    varies = sd > ROUNDING * np.maximum(np.abs(mean), sd.max())
     return Affine.scaling(TICKS / np.where(varies, sd, np.inf), mean)
 
 
-class Shape(NamedTuple):
+class TreeNodes(NamedTuple):
     """A tree as scikit-learn's `tree_` has it: a row goes left up to the threshold, and a leaf's children are -1."""
 
     children_left: Indices
@@ -59,21 +57,20 @@ class Trees:
     depth: int
 
     @classmethod
-    def of(cls, trees: Sequence[Shape], values: Sequence[Floats]) -> Self:
+    def of(cls, trees: Sequence[TreeNodes], values: Sequence[Floats]) -> Self:
         """From trees grown on whole ticks, and what each one's nodes add: [nodes, outputs]."""
         sizes = [len(tree.feature) for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
         pairs = np.vstack([np.column_stack([tree.children_left, tree.children_right]) for tree in trees])
-        children = np.where(
-            pairs < 0, np.arange(len(pairs))[:, None], pairs + np.repeat(roots, sizes)[:, None]
-        )
+        own_numbers = np.arange(len(pairs))[:, None]
+        children = np.where(pairs < 0, own_numbers, pairs + np.repeat(roots, sizes)[:, None])
         return cls(
             roots,
-            np.maximum(np.concatenate([tree.feature for tree in trees]), 0),
-            np.floor(np.concatenate([tree.threshold for tree in trees])) + 0.5,
-            children.ravel(),
-            np.vstack(values),
-            max(tree.max_depth for tree in trees),
+            features=np.maximum(np.concatenate([tree.feature for tree in trees]), 0),
+            thresholds=np.floor(np.concatenate([tree.threshold for tree in trees])) + 0.5,
+            children=children.ravel(),
+            values=np.vstack(values),
+            depth=max(tree.max_depth for tree in trees),
         )
 
     def narrowed(self, channels: int) -> tuple[Affine, Self]:
@@ -83,7 +80,8 @@ class Trees:
 
     def __call__(self, ticks: Array) -> Array:
         """[N, features] -> [N, outputs]. A row with a NaN gives NaN."""
-        xp, shape = namespace(ticks), (-1, len(self.roots))
+        xp = namespace(ticks)
+        shape = (-1, len(self.roots))
         features, thresholds, children = map(xp.asarray, (self.features, self.thresholds, self.children))
         zero = 0.0 * xp.sum(ticks, axis=1, keepdims=True)
         nodes = xp.reshape(xp.zeros_like(zero, dtype=xp.int64) + xp.asarray(self.roots), (-1,))
@@ -96,6 +94,8 @@ class Trees:
 
 
 class Ensemble(Regressor):
+    """A regressor that is a weighted sum of trees."""
+
     linear = False
 
     def grow(self, ticks: Floats, y: Floats, random_state: int) -> tuple[list[Any], float]:
@@ -103,11 +103,11 @@ class Ensemble(Regressor):
         raise NotImplementedError
 
     def learn(self, data: Dataset) -> None:
-        standard, to_ticks = Standard.of(data), ruler(data.x)
+        standard = Standardised.of(data)
+        to_ticks = tick_scaling(data.x)
         trees, weight = self.grow(np.rint(to_ticks(data.x)), standard.y, seed(data))
-        values = [
-            standard.sd * weight * tree.tree_.value[:, 0] + standard.mean / len(trees) for tree in trees
-        ]
+        offset = standard.mean / len(trees)
+        values = [standard.sd * weight * tree.tree_.value[:, 0] + offset for tree in trees]
         selection, self.trees_ = Trees.of([tree.tree_ for tree in trees], values).narrowed(data.x.shape[1])
         self.projection_ = to_ticks.then(selection)
 

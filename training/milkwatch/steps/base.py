@@ -1,4 +1,4 @@
-"""The kinds of preprocessing step. All are scikit-learn transformers."""
+"""The base classes of preprocessing steps. All are scikit-learn transformers."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -31,6 +31,7 @@ class Step(OneToOneFeatureMixin, TransformerMixin, Part):
     new_channels: ClassVar[bool] = False
 
     def apply(self, x: Array) -> Array:
+        """Transform spectra [N, channels] into [N, len(axis_)], without checking them."""
         raise NotImplementedError
 
     def fit_dataset(self, data: Dataset) -> None:
@@ -38,6 +39,7 @@ class Step(OneToOneFeatureMixin, TransformerMixin, Part):
         super().fit_dataset(data)
 
     def onto(self, data: Dataset) -> Dataset:
+        """The data with its spectra and axis transformed."""
         return replace(data, x=self.apply(data.x), axis=self.axis_)
 
     def fit(
@@ -47,7 +49,7 @@ class Step(OneToOneFeatureMixin, TransformerMixin, Part):
         axis: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """`axis` gives the channels' positions. Without it they are taken as evenly spaced, with no gap."""
+        """Fit to X [n, channels]. `axis` gives the channels' positions; by default they are even, with no gap."""
         self.check_parameters()
         x = validate_data(self, X, dtype=np.float64, ensure_min_features=2)
         self._axes = fitted_axes(X, axis)
@@ -81,7 +83,7 @@ class AffineStep(Step):
 
 
 class Dividing(Step):
-    """A step that magnifies a spectrum by 1 over some scales of its own. The monitor watches how small they get."""
+    """A step that divides each spectrum by scales measured on it. The monitor watches how small they get."""
 
     def scaled(self, x: Array) -> tuple[Array, Array]:
         """The step's result, and the scales [N, k], none negative."""
@@ -95,7 +97,7 @@ Scales = dict[Step, Array]
 
 
 def applied(step: Step, x: Array, scales: Scales | None) -> Array:
-    """The step's result. What it divided by is noted in `scales`."""
+    """Apply the step, and record in `scales` what it divided by."""
     if scales is None or not isinstance(step, Dividing):
         return step.apply(x)
     result, scales[step] = step.scaled(x)

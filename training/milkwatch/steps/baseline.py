@@ -9,14 +9,14 @@ from pydantic import Field
 from scipy.linalg import solveh_banded
 
 from milkwatch.data.dataset import Dataset
-from milkwatch.numerics.arrays import Array, namespace, operators, padded, part, repeated
+from milkwatch.numerics.arrays import Array, namespace, operators, padded, repeated, sliced
 from milkwatch.part import Positive, Share
 from milkwatch.steps.base import TINY, Step
 from milkwatch.steps.filters import neighbours
 from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.errors import InputError
 
-STIFFEST = 1e12  # smoothness over the smaller weight: beyond this, float64 loses the weights
+MAX_RATIO = 1e12  # smoothness over the smaller weight: beyond this, float64 loses the weights
 _HALVES = [2, 3, 0, 1, 6], [0, 1, 4, 5, 6]  # where the columns of two links lie in their merged equations
 
 
@@ -34,9 +34,9 @@ class ALS(Step):
     iterations: Annotated[int, Field(ge=1, le=1000)] = 10
 
     def learn(self, data: Dataset) -> None:
-        if self.smoothness > STIFFEST * min(self.asymmetry, 1 - self.asymmetry):
+        if self.smoothness > MAX_RATIO * min(self.asymmetry, 1 - self.asymmetry):
             raise InputError(
-                f"{self}: smoothness may be at most {STIFFEST:g} times asymmetry, or 1 - asymmetry"
+                f"{self}: smoothness may be at most {MAX_RATIO:g} times asymmetry, or 1 - asymmetry"
             )
         first = neighbours(data.axis)
         bends = np.isin(np.arange(len(data.axis)), np.intersect1d(first, first + 1))
@@ -46,7 +46,7 @@ class ALS(Step):
         xp = namespace(x)
 
         def refit(count: Array, baseline: Array, weights: Array, previous: Array) -> tuple[Array, ...]:
-            baseline = self.smoother_.improved(baseline, x, weights)
+            baseline = self.smoother_.smooth(baseline, x, weights)
             sides = xp.where(x > baseline, xp.asarray(self.asymmetry), xp.asarray(1 - self.asymmetry))
             following = xp.where(count < self.iterations - 1, sides, weights)
             return xp.sum(xp.abs(weights - previous)) > 0, baseline, following, weights
@@ -67,8 +67,8 @@ class Whittaker:
     smoothness: float
     bends: Mask
 
-    def improved(self, z: Array, x: Array, weights: Array) -> Array:
-        """The smooth of x under these weights, as a correction to the guess z. All are [N, p].
+    def smooth(self, z: Array, x: Array, weights: Array) -> Array:
+        """Smooth x with these weights, by correcting the guess z. All are [N, p].
 
         The equations are ill-conditioned, and a solver's error is in proportion to what it solves for.
         """
@@ -77,29 +77,26 @@ class Whittaker:
         right = weights * (x - z) - self._curvature(self._curvature(z) * stiffness)
         if isinstance(x, np.ndarray):
             return z + self._by_lapack(weights, right)
-        return z + xp.asarray(_Reduction(self).solve(weights.unwrap_spox(), right.unwrap_spox()))
+        return z + xp.asarray(_CyclicReduction(self).solve(weights.unwrap_spox(), right.unwrap_spox()))
 
     def _curvature(self, z: Array) -> Array:
-        """Differences of differences, which lose no digits of a smooth z."""
-        p, wide = len(self.bends), padded(z, 1, 1)
-        return (part(wide, 2, p + 2) - z) - (z - part(wide, 0, p))
+        """The second difference, as a difference of differences, which loses no digits of a smooth z."""
+        wide = padded(z, 1, 1)
+        return (sliced(wide, 2, len(self.bends) + 2) - z) - (z - sliced(wide, 0, len(self.bends)))
 
     def _by_lapack(self, weights: Floats, right: Floats) -> Floats:
-        """All rows as one banded system."""
+        """Solve all rows as one banded system."""
         stiffness = np.pad(self.smoothness * self.bends, 1)
         before, here, after = stiffness[:-2], stiffness[1:-1], stiffness[2:]
-        bands = np.tile(
-            np.column_stack([before + 4 * here + after, -2 * (here + after), after]), (len(right), 1)
-        )
+        diagonals = np.column_stack([before + 4 * here + after, -2 * (here + after), after])
+        bands = np.tile(diagonals, (len(right), 1))
         bands[:, 0] += weights.ravel()
-        solution: Any = solveh_banded(
-            bands.T, right.ravel(), overwrite_ab=True, lower=True, check_finite=False
-        )
+        solution = solveh_banded(bands.T, right.ravel(), overwrite_ab=True, lower=True, check_finite=False)
         return np.asarray(solution).reshape(right.shape)
 
 
-class _Reduction:
-    """The same solution in ONNX operators.
+class _CyclicReduction:
+    """A solver of the smoother's equations, in ONNX operators.
 
     The channels are taken in pairs. A link holds the terms that join one pair to the next, as four equations
     [4, 5] whose last column is the right side. Two links merge into one by eliminating the pair they share, until
@@ -108,16 +105,18 @@ class _Reduction:
     """
 
     def __init__(self, smoother: Whittaker) -> None:
-        self.op, self.smoother = operators(), smoother
+        self.op = operators()
+        self.smoother = smoother
         self.integers = cache(lambda *values: self.op.const(values))
-        self.tiny, self.merging, self.splitting = map(
-            self.op.const, (np.array(TINY), _merging(), _splitting())
-        )
+        self.tiny = self.op.const(np.array(TINY))
+        self.merging, self.splitting = self.op.const(_merging()), self.op.const(_splitting())
 
     def solve(self, weights: Any, right: Any) -> Any:
-        op, p = self.op, len(self.smoother.bends)
+        op = self.op
+        p = len(self.smoother.bends)
         total = count = (p + 1) // 2 + 1
-        links, levels = self._links(weights, right, count), []
+        links = self._links(weights, right, count)
+        levels = []
         while count > 1:
             if count % 2:
                 links = self._extended(links, count, 1)
@@ -137,7 +136,8 @@ class _Reduction:
 
     def _links(self, weights: Any, right: Any, count: int) -> Any:
         """[20, N, count]. A link has its second pair's weights and right sides, and the two bends in its middle."""
-        op, p = self.op, len(self.smoother.bends)
+        op = self.op
+        p = len(self.smoother.bends)
         own, bending = np.zeros((4, 5, 4)), np.zeros((4, 5, 2))
         own[[2, 3, 2, 3], [2, 3, 4, 4], [0, 1, 2, 3]] = 1
         bending[:3, :3, 0] = bending[1:, 1:4, 1] = self.smoother.smoothness * np.outer([1, -2, 1], [1, -2, 1])
@@ -154,7 +154,8 @@ class _Reduction:
 
         One unknown at a time: the inverse of a pair's 2 x 2 block loses every digit on a short, stiff run.
         """
-        op, head, rest = self.op, (0, 1), (1, 7)
+        op = self.op
+        head, rest = (0, 1), (1, 7)
 
         def block(rows: tuple[int, int], columns: tuple[int, int]) -> Any:
             return op.slice(system, self.integers(rows[0], columns[0]), self.integers(rows[1], columns[1]))
@@ -176,7 +177,8 @@ class _Reduction:
 
 def _merging() -> Floats:
     """[42, 40]: from two links to their six equations [6, 7], with the shared pair first."""
-    links, system = np.eye(40).reshape(2, 4, 5, 40), np.zeros((6, 7, 40))
+    links = np.eye(40).reshape(2, 4, 5, 40)
+    system = np.zeros((6, 7, 40))
     for link, unknowns in zip(links, _HALVES, strict=True):
         system[np.ix_(unknowns[:4], unknowns)] += link
     return system.reshape(42, 40)

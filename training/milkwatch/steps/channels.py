@@ -8,7 +8,7 @@ from pydantic import Field, FiniteFloat
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
-from milkwatch.numerics.arrays import Array, namespace, padded, part, taken
+from milkwatch.numerics.arrays import Array, namespace, padded, sliced, taken
 from milkwatch.part import Percentile, Share
 from milkwatch.steps.base import AffineStep, Step
 from milkwatch_edge.arrays import Floats, Mask
@@ -36,8 +36,7 @@ class Selection(AffineStep):
 
 def _within(axis: Floats, intervals: Intervals) -> Mask:
     low, high = np.sort(np.reshape(intervals, (-1, 2))).T[:, :, None]
-    inside: Mask = np.logical_or.reduce((low <= axis) & (axis <= high))
-    return inside
+    return np.asarray(((low <= axis) & (axis <= high)).any(axis=0))
 
 
 class Ranges(Selection):
@@ -71,8 +70,7 @@ class DropOpaque(Selection):
 
     def keeps(self, data: Dataset) -> Mask:
         level = np.median(data.x, axis=0)
-        lit: Mask = level >= min(self.below * level.max(), level.max())
-        return lit
+        return np.asarray(level >= min(self.below * level.max(), level.max()))
 
 
 class PeakSparse(Step):
@@ -93,17 +91,20 @@ class PeakSparse(Step):
         self.reach_ = int((ends - np.arange(len(ends))).max())
 
     def apply(self, x: Array) -> Array:
-        xp, p = namespace(x), len(self.positions_)
-        rank, counts = int((p - 1) * self.percentile / 100), np.arange(1.0, p + 1)
-        kept = xp.astype(x > part(xp.sort(x, axis=1), rank, rank + 1), xp.float64)
+        xp = namespace(x)
+        p = len(self.positions_)
+        rank = int((p - 1) * self.percentile / 100)
+        counts = np.arange(1.0, p + 1)
+        kept = xp.astype(x > sliced(xp.sort(x, axis=1), rank, rank + 1), xp.float64)
         # The last kept point up to each channel, counted from the start, and the first from it on, from the end.
         before, after = kept * xp.asarray(counts), kept * xp.asarray(counts[::-1].copy())
         for shift in (2**k for k in range((self.reach_ - 1).bit_length())):
-            before = xp.maximum(before, part(padded(before, shift, 0), 0, p))
-            after = xp.maximum(after, part(padded(after, 0, shift), shift, p + shift))
-        # In a spectrum with a 0 at each end, which lies infinitely far from everything.
+            before = xp.maximum(before, sliced(padded(before, shift, 0), 0, p))
+            after = xp.maximum(after, sliced(padded(after, 0, shift), shift, p + shift))
+        # The spectrum is padded with a 0 at each end, at a position too far away to be within the tolerance.
         left, right = xp.astype(before, xp.int64), xp.astype(p + 1.0 - after, xp.int64)
-        places, here = xp.asarray(np.array([-1e300, *self.positions_, 1e300])), xp.asarray(self.positions_)
+        places = xp.asarray(np.array([-1e300, *self.positions_, 1e300]))
+        here = xp.asarray(self.positions_)
         behind, ahead = here - taken(places, left), taken(places, right) - here
         values = xp.take_along_axis(padded(x, 1, 1), xp.where(behind <= ahead, left, right), axis=1)
         return values * xp.astype(xp.minimum(behind, ahead) <= self.tolerance, xp.float64)

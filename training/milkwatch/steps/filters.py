@@ -1,6 +1,7 @@
 """Linear operators along the axis. No filter reaches across a gap in it."""
 
 from functools import lru_cache
+from math import ceil
 from typing import Annotated, Literal
 
 import numpy as np
@@ -25,12 +26,11 @@ def polynomials(axis: Floats, order: int) -> Floats:
 
 def segments(axis: Floats, width: int) -> Indices:
     """Each channel's segment, when every run is cut evenly into as few as have at most `width` points."""
-    first, numbers = 0, []
+    numbers: list[Indices] = []
     for run in runs(axis):
         points = run.stop - run.start
-        count = -(-points // width)
-        numbers.append(first + np.arange(points) * count // points)
-        first += count
+        first = numbers[-1][-1] + 1 if numbers else 0
+        numbers.append(first + np.arange(points) * ceil(points / width) // points)
     return np.concatenate(numbers)
 
 
@@ -50,10 +50,8 @@ def _savitzky_golay(points: int, window: int, order: int, derivative: int) -> sp
     outputs = np.arange(points)
     starts = np.clip(outputs - window // 2, 0, points - window)
     inputs = starts[:, None] + np.arange(window)
-    return sparse.csc_array(
-        (taps[outputs - starts].ravel(), inputs.ravel(), np.arange(points + 1) * window),
-        shape=(points, points),
-    )
+    columns = np.arange(points + 1) * window
+    return sparse.csc_array((taps[outputs - starts].ravel(), inputs.ravel(), columns), shape=(points, points))
 
 
 class SavitzkyGolay(AffineStep):
@@ -75,21 +73,21 @@ class SavitzkyGolay(AffineStep):
         for run in runs(data.axis):
             axis = data.axis[run]
             step = (axis[-1] - axis[0]) / (len(axis) - 1) if len(axis) > 1 else 1.0
-            blocks.append(
-                _savitzky_golay(len(axis), self.window, self.order, self.derivative) / step**self.derivative
-            )
+            taps = _savitzky_golay(len(axis), self.window, self.order, self.derivative)
+            blocks.append(taps / step**self.derivative)
         return Affine.banded(sparse.block_diag([sparse.coo_array(block) for block in blocks]))
 
 
 class Difference(AffineStep):
-    """The rise between neighbouring channels as the axis rises, placed midway. Each run loses one point."""
+    """The difference between neighbouring channels, toward the higher position. Each run loses one point."""
 
     name = "difference"
     stateless = True
     new_channels = True
 
     def affine(self, data: Dataset) -> Affine:
-        axis, first = data.axis, neighbours(data.axis)
+        axis = data.axis
+        first = neighbours(data.axis)
         if not first.size:
             raise InputError(f"{self} needs two neighbouring channels, and the steps before it leave none")
         self.axis_ = (axis[first] + axis[first + 1]) / 2
@@ -117,7 +115,8 @@ class Detrend(AffineStep):
         if self.method == "spline":
             knots = np.pad(np.quantile(axis, np.linspace(0, 1, self.pieces + 1)), self.order, mode="edge")
             return Affine.residual(BSpline.design_matrix(axis, knots, self.order).toarray())
-        along, ends = (axis - axis[0]) / (axis[-1] - axis[0]), np.zeros((len(axis), 2))
+        along = (axis - axis[0]) / (axis[-1] - axis[0])
+        ends = np.zeros((len(axis), 2))
         ends[0, 0] = ends[-1, 1] = 1
         return Affine.subtracting(ends, np.array([1 - along, along]))
 

@@ -11,26 +11,26 @@ from scipy.linalg import eigh
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
-from milkwatch.numerics.arrays import Array, namespace, part, product, solved, taken
+from milkwatch.numerics.arrays import Array, namespace, product, sliced, solved, taken
 from milkwatch.numerics.gram import Principal
 from milkwatch.part import Count, Positive, Share
 from milkwatch.regressors.base import capped
 from milkwatch.steps.base import AffineStep, Step
-from milkwatch_edge.arrays import Floats, Indices
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
 
 COMPONENTS = 10
 LANDMARKS = 1000  # the most training spectra that kernel PCA and LLE learn from, and put in the model file
-ROUNDING = 1e-10  # squared distances and kernel eigenvalues under this share of the usual are nothing
+ROUNDING = 1e-10  # squared distances and kernel eigenvalues under this share of a typical one count as 0
 REGULARISATION = 1e-3  # of LLE's local Gram matrices, as a share of their trace
 
 
 def _oriented(directions: Floats) -> Floats:
-    """Columns with their largest entry positive, whichever sign LAPACK chose; one of zeros if there are none."""
+    """Flip each column so that its largest entry is positive. With no columns, give one of zeros."""
     if not directions.size:
         return np.zeros((len(directions), 1))
-    signs: Floats = np.sign(np.take_along_axis(directions, np.abs(directions).argmax(axis=0)[None], axis=0))
-    return directions * signs
+    largest: Floats = np.take_along_axis(directions, np.abs(directions).argmax(axis=0)[None], axis=0)
+    return directions * np.sign(largest)
 
 
 def _numbered(directions: Floats) -> Floats:
@@ -103,7 +103,8 @@ class _Distances:
         centred = x - self.mean
         squares = (centred * centred).sum(axis=1)
         self.unit = float(2 * squares.mean()) or 1.0
-        self.squares, self.across = squares / self.unit, centred.T * (-2 / self.unit)
+        self.squares = squares / self.unit
+        self.across = centred.T * (-2 / self.unit)
 
     def __call__(self, x: Array) -> Array:
         xp = namespace(x)
@@ -139,7 +140,8 @@ class KernelPCA(Step):
         self.axis_ = _numbered(directions)
 
     def _kernel(self, x: Array) -> Array:
-        xp, rate = namespace(x), 1.0 if self.gamma is None else self.gamma * self.distances_.unit
+        xp = namespace(x)
+        rate = 1.0 if self.gamma is None else self.gamma * self.distances_.unit
         return xp.exp(xp.maximum(self.distances_(x), 0.0) * -rate)
 
     def apply(self, x: Array) -> Array:
@@ -149,7 +151,7 @@ class KernelPCA(Step):
 class LLE(Step):
     """Locally linear embedding (Roweis and Saul, 2000).
 
-    A spectrum gets the scores of its nearest training `neighbours`, mixed in the way that best rebuilds it.
+    A spectrum gets the scores of its nearest training `neighbours`, with the weights that best reconstruct it.
     """
 
     name = "lle"
@@ -159,24 +161,27 @@ class LLE(Step):
 
     def learn(self, data: Dataset) -> None:
         x = data.at_most(LANDMARKS).x
-        between = _Distances(x)(x)
-        # Rounding would decide which copy of a repeated spectrum is the nearer.
-        distinct: Indices = np.flatnonzero(~np.tril(between < ROUNDING, -1).any(axis=1))
-        x, n = x[distinct], len(distinct)
-        self.distances_, self.count_ = _Distances(x), max(min(self.neighbours, n - 1), 1)
+        # Repeated spectra are dropped, or rounding would decide which copy is the nearer.
+        x = x[~np.tril(_Distances(x)(x) < ROUNDING, -1).any(axis=1)]
+        n = len(x)
+        self.distances_ = _Distances(x)
+        self.count_ = max(min(self.neighbours, n - 1), 1)
         self.between_ = self.distances_(x)
         # scikit-learn gives the same embedding, but it solves row by row, which makes a search twice as slow.
-        nearest, weights = self._mixture(self.between_ + np.diag(np.full(n, 2 * self.between_.max())))
-        misfit = np.eye(n)
-        misfit[np.arange(n)[:, None], nearest] -= weights
-        vectors = eigh(misfit.T @ misfit, subset_by_index=(0, min(self.components, n - 1)), driver="evx")[1]
+        nearest, weights = self._barycentre(self.between_ + np.diag(np.full(n, 2 * self.between_.max())))
+        residual = np.eye(n)
+        residual[np.arange(n)[:, None], nearest] -= weights
+        vectors = eigh(residual.T @ residual, subset_by_index=(0, min(self.components, n - 1)), driver="evx")[
+            1
+        ]
         self.embedding_ = _oriented(vectors[:, 1:])
         self.axis_ = _numbered(self.embedding_)
 
-    def _mixture(self, distances: Array) -> tuple[Array, Array]:
+    def _barycentre(self, distances: Array) -> tuple[Array, Array]:
         """Each row's nearest landmarks, and their weights: both [N, neighbours]."""
-        xp, k = namespace(distances), self.count_
-        nearest = part(xp.argsort(distances, axis=1), 0, k)
+        xp = namespace(distances)
+        k = self.count_
+        nearest = sliced(xp.argsort(distances, axis=1), 0, k)
         near = xp.take_along_axis(distances, nearest, axis=1)
         down, across = (-1, k, 1), (-1, 1, k)
         pairs = xp.reshape(nearest, down) * len(self.between_) + xp.reshape(nearest, across)
@@ -188,6 +193,6 @@ class LLE(Step):
 
     def apply(self, x: Array) -> Array:
         xp = namespace(x)
-        nearest, weights = self._mixture(self.distances_(x))
+        nearest, weights = self._barycentre(self.distances_(x))
         scores = taken(xp.asarray(self.embedding_), nearest)
         return xp.sum(scores * xp.reshape(weights, (-1, self.count_, 1)), axis=1)

@@ -19,20 +19,19 @@ def inverse_spread(spread: Floats) -> Floats:
 
 def deviations(x: Floats) -> Floats:
     """Each channel's SD: exactly 0 for a constant, whose mean may be rounded."""
-    spread: Floats = (x - x[0]).std(axis=0)
-    return spread
+    return np.asarray((x - x[0]).std(axis=0))
 
 
 def quantiles(x: Floats, shares: Floats) -> Floats:
     """Each channel's quantiles [shares, channels], as np.quantile gives them but several times faster."""
-    ordered, positions = np.sort(x, axis=0), shares * (len(x) - 1)
+    ordered = np.sort(x, axis=0)
+    positions = shares * (len(x) - 1)
     low, high = ordered[np.floor(positions).astype(int)], ordered[np.ceil(positions).astype(int)]
-    between: Floats = low + (high - low) * (positions % 1)[:, None]
-    return between
+    return np.asarray(low + (high - low) * (positions % 1)[:, None])
 
 
 class Centre(AffineStep):
-    """Each channel to mean 0."""
+    """Subtract each channel's mean."""
 
     name = "centre"
 
@@ -41,7 +40,7 @@ class Centre(AffineStep):
 
 
 class Autoscale(AffineStep):
-    """Each channel to mean 0 and SD 1. A constant channel becomes 0."""
+    """Scale each channel to mean 0 and SD 1. A constant channel becomes 0."""
 
     name = "autoscale"
     with_mean: bool = True
@@ -56,7 +55,7 @@ class Autoscale(AffineStep):
 
 
 class RobustScale(AffineStep):
-    """Each channel less its median, over the distance between its `low` and `high` percentiles.
+    """Subtract each channel's median, and divide by the distance between its `low` and `high` percentiles.
 
     With `unit_variance`, a normal channel gets SD 1. A channel whose two percentiles are equal becomes 0.
     """
@@ -74,9 +73,8 @@ class RobustScale(AffineStep):
         shares = np.array([self.low, 50, self.high]) / 100
         low, median, high = quantiles(data.x, shares)
         factors = inverse_spread(high - low) * (np.ptp(ndtri(shares[::2])) if self.unit_variance else 1)
-        return Affine.scaling(
-            factors if self.with_scaling else np.ones(len(factors)), median if self.with_centring else 0.0
-        )
+        factors = factors if self.with_scaling else np.ones(len(factors))
+        return Affine.scaling(factors, median if self.with_centring else 0.0)
 
 
 class GlobalScale(AffineStep):
@@ -90,7 +88,7 @@ class GlobalScale(AffineStep):
 
 
 class MinMaxScale(AffineStep):
-    """Each channel's training values to the range 0 to 1. A constant channel becomes 0."""
+    """Scale each channel's training values to the range 0 to 1. A constant channel becomes 0."""
 
     name = "minmax_scale"
 

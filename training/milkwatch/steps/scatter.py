@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from milkwatch.data.dataset import Dataset
-from milkwatch.numerics.arrays import Array, namespace, part, product, row_means
+from milkwatch.numerics.arrays import Array, namespace, product, row_means, sliced
 from milkwatch.part import Natural
 from milkwatch.steps.base import Dividing, divided
 from milkwatch.steps.filters import neighbours, polynomials, segments
@@ -28,7 +28,7 @@ class Absorbance(Dividing):
     def scaled(self, x: Array) -> tuple[Array, Array]:
         xp = namespace(x)
         light = xp.maximum(x, xp.asarray(self.floor_))
-        return xp.log(light) * (-1 / float(np.log(10))), light  # a logarithm's slope is 1 over its argument
+        return xp.log(light) * (-1 / float(np.log(10))), light  # the logarithm divides noise by `light`
 
 
 class SNV(Dividing):
@@ -53,16 +53,18 @@ class LSNV(Dividing):
 
     def learn(self, data: Dataset) -> None:
         sizes = np.bincount(segments(data.axis, self.window))[:, None]
-        starts, slots = np.cumsum(sizes)[:, None] - sizes, np.arange(sizes.max())
+        starts = np.cumsum(sizes)[:, None] - sizes
+        slots = np.arange(sizes.max())
         used = slots < sizes
-        self.channels_, self.shares_ = (starts + slots * used).ravel(), used / sizes
+        self.channels_ = (starts + np.where(used, slots, 0)).ravel()
+        self.shares_ = used / sizes
         self.used_ = np.flatnonzero(used)
 
     def scaled(self, x: Array) -> tuple[Array, Array]:
         xp = namespace(x)
         shares = xp.asarray(self.shares_)
         local = xp.reshape(xp.take(x, xp.asarray(self.channels_), axis=1), (-1, *self.shares_.shape))
-        local = local - part(local, 0, 1, 2)  # so that a flat segment is exactly 0
+        local = local - sliced(local, 0, 1, 2)  # so that a flat segment is exactly 0
         local = local - xp.sum(local * shares, axis=2, keepdims=True)
         sds = xp.sqrt(xp.sum(local * local * shares, axis=2, keepdims=True))
         local = xp.reshape(divided(local, sds), (-1, self.shares_.size))
@@ -72,7 +74,7 @@ class LSNV(Dividing):
 class RNV(Dividing):
     """Robust normal variate (Guo, Wu and Massart, 1999).
 
-    Each spectrum less its `percentile`, over the SD of its values up to there. If those do not vary, it becomes 0.
+    Subtract each spectrum's `percentile`, and divide by the SD of the values up to it. If that is 0, so is the result.
     """
 
     name = "rnv"
@@ -80,11 +82,14 @@ class RNV(Dividing):
     percentile: Annotated[float, Field(gt=0, le=100)] = 25.0
 
     def scaled(self, x: Array) -> tuple[Array, Array]:
-        xp, last = namespace(x), self.n_features_in_ - 1
+        xp = namespace(x)
+        last = self.n_features_in_ - 1
         position = last * self.percentile / 100
-        ordered, below = xp.sort(x, axis=1), int(position)
-        low, high = (part(ordered, i, i + 1) for i in (below, min(below + 1, last)))
-        counted, lowered = xp.astype(x <= low, xp.float64), x - low
+        ordered = xp.sort(x, axis=1)
+        below = int(position)
+        low, high = (sliced(ordered, i, i + 1) for i in (below, min(below + 1, last)))
+        counted = xp.astype(x <= low, xp.float64)
+        lowered = x - low
         count = xp.sum(counted, axis=1, keepdims=True)
         centred = (lowered - xp.sum(lowered * counted, axis=1, keepdims=True) / count) * counted
         variance = xp.sum(centred * centred, axis=1, keepdims=True) / count
@@ -100,7 +105,8 @@ class Normalise(Dividing):
     norm: Literal["l1", "l2", "max", "area"] = "l2"
 
     def learn(self, data: Dataset) -> None:
-        first, self.widths_ = neighbours(data.axis), np.ones((len(data.axis), 1))
+        first = neighbours(data.axis)
+        self.widths_ = np.ones((len(data.axis), 1))
         if self.norm == "area" and first.size:
             halves = np.abs(np.diff(data.axis))[first] / 2
             self.widths_[:, 0] = np.bincount(np.r_[first, first + 1], np.r_[halves, halves], len(data.axis))
@@ -119,13 +125,13 @@ class Normalise(Dividing):
 class Multiplicative(Dividing):
     """Fits a spectrum as a trend plus a multiple of a reference, subtracts the trend and divides by the multiple."""
 
-    def model(self, reference: Floats, trends: Floats) -> None:
+    def set_reference(self, reference: Floats, trends: Floats) -> None:
         self.fit_ = np.linalg.pinv(np.column_stack([reference, trends])).T.astype(float)
         self.trends_ = np.vstack([np.zeros(len(trends)), trends.T])
 
     def scaled(self, x: Array) -> tuple[Array, Array]:
         terms = product(x, self.fit_)
-        multiple = part(terms, 0, 1)
+        multiple = sliced(terms, 0, 1)
         corrected = (x - product(terms, self.trends_)) * divided(multiple, multiple * multiple)
         return corrected, namespace(x).abs(multiple)
 
@@ -140,7 +146,7 @@ class EMSC(Multiplicative):
     order: Natural = 2
 
     def learn(self, data: Dataset) -> None:
-        self.model(data.x.mean(axis=0), polynomials(data.axis, self.order))
+        self.set_reference(data.x.mean(axis=0), polynomials(data.axis, self.order))
 
 
 class MSC(Multiplicative):
@@ -151,4 +157,4 @@ class MSC(Multiplicative):
 
     def learn(self, data: Dataset) -> None:
         reference = data.x.mean(axis=0) if self.reference == "mean" else np.median(data.x, axis=0)
-        self.model(reference, polynomials(data.axis, 0))
+        self.set_reference(reference, polynomials(data.axis, 0))

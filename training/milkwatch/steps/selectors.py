@@ -9,9 +9,9 @@ from pydantic import Field
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.part import Count, Fraction, Share
-from milkwatch.regressors.base import Standard
+from milkwatch.regressors.base import Standardised
 from milkwatch.regressors.linear import PLS
-from milkwatch.regressors.trees import ruler
+from milkwatch.regressors.trees import tick_scaling
 from milkwatch.steps.channels import Selection
 from milkwatch.steps.subsets import Subsets, anneal, binned, evolve, stretches
 from milkwatch_edge.arrays import Mask
@@ -27,7 +27,7 @@ Intervals = Annotated[int, Field(ge=1, le=200)]
 
 
 class Selector(Selection):
-    """A supervised selection. Where `choose` finds no channel worth more than the others, all are kept."""
+    """A selection that uses the references of one target. If `choose` marks no channel, all are kept."""
 
     supervised = True
 
@@ -39,9 +39,8 @@ class Selector(Selection):
             raise InputError(f"{self.name} needs the references of one target, and has {data.y.shape[1]}")
         data = data.measured([0])
         if len(data) < 3:
-            raise InputError(
-                f"{self.name} needs at least 3 samples with a reference, and has {len(data)} sample(s)"
-            )
+            count = f"{len(data)} sample(s)"
+            raise InputError(f"{self.name} needs at least 3 samples with a reference, and has {count}")
         chosen = self.choose(data)
         return chosen if chosen.any() else ~chosen
 
@@ -55,14 +54,11 @@ class IntervalPLS(Selector):
 
     def choose(self, data: Dataset) -> Mask:
         subsets = Subsets(data, stretches(len(data.axis), self.intervals))
-        return np.isin(subsets.parts, subsets.ranked()[: self.best])
+        return np.isin(subsets.intervals, subsets.ranked()[: self.best])
 
 
 class BackwardIntervalPLS(Selector):
-    """Drop the interval that is missed least, again and again, and keep the best set on the way.
-
-    Leardi and Nørgaard, 2004.
-    """
+    """Drop the least useful interval repeatedly, and keep the best set seen (Leardi and Nørgaard, 2004)."""
 
     name = "bipls"
     intervals: Intervals = INTERVALS
@@ -77,7 +73,7 @@ class BackwardIntervalPLS(Selector):
             kept = candidates[errors.argmin()]
             if errors.min() <= least:
                 best, least = kept, errors.min()
-        return best[subsets.parts]
+        return best[subsets.intervals]
 
 
 class SynergyIntervalPLS(Selector):
@@ -98,7 +94,7 @@ class SynergyIntervalPLS(Selector):
         members = np.array(list(combinations(range(subsets.count), size)))
         candidates = np.zeros((total, subsets.count), dtype=bool)
         np.put_along_axis(candidates, members, True, axis=1)
-        return np.isin(subsets.parts, members[subsets.errors(candidates).argmin()])
+        return np.isin(subsets.intervals, members[subsets.errors(candidates).argmin()])
 
 
 class PLSRanking(Selector):
@@ -123,7 +119,8 @@ class Annealing(Selector):
     iterations: Count = 300
 
     def choose(self, data: Dataset) -> Mask:
-        bins, rng = stretches(len(data.axis), self.bins), np.random.default_rng(data.seed)
+        bins = stretches(len(data.axis), self.bins)
+        rng = np.random.default_rng(data.seed)
         subsets = Subsets(binned(data, bins))
         chains = rng.random((CHAINS, subsets.count)) < FAVOURED
         return anneal(subsets.errors, chains, self.iterations, rng)[bins]
@@ -143,7 +140,8 @@ class Genetic(Selector):
     runs: Count = 1
 
     def choose(self, data: Dataset) -> Mask:
-        bins, rng = stretches(len(data.axis), self.bins), np.random.default_rng(data.seed)
+        bins = stretches(len(data.axis), self.bins)
+        rng = np.random.default_rng(data.seed)
         data = binned(data, bins)
         subsets = Subsets(data)
         chance = np.where(IntervalPLS().choose(data), FAVOURED, OTHERS)
@@ -151,8 +149,7 @@ class Genetic(Selector):
         frequencies = np.mean([evolve(subsets.errors, s, self.generations, rng) for s in starts], axis=0)
         self.frequencies_ = frequencies[bins]
         candidates = frequencies >= np.unique(frequencies)[::-1, None]
-        kept: Mask = candidates[subsets.errors(candidates).argmin(), bins]
-        return kept
+        return np.asarray(candidates[subsets.errors(candidates).argmin(), bins])
 
 
 class ForestImportance(Selector):
@@ -170,8 +167,10 @@ class ForestImportance(Selector):
     def choose(self, data: Dataset) -> Mask:
         from sklearn.ensemble import RandomForestRegressor
 
-        data, rng = data.averaged(), np.random.default_rng(data.seed)  # a sample's scans must move together
-        ticks, y = np.rint(ruler(data.x)(data.x)), Standard.of(data).y
+        data = data.averaged()  # a sample's scans must be shuffled together
+        rng = np.random.default_rng(data.seed)
+        ticks = np.rint(tick_scaling(data.x)(data.x))
+        y = Standardised.of(data).y
         forest = RandomForestRegressor(self.trees, max_features="sqrt", min_samples_split=6)
         real, *shuffled = (
             forest.set_params(random_state=rng.integers(2**32)).fit(ticks, references).feature_importances_
@@ -179,16 +178,4 @@ class ForestImportance(Selector):
         )
         null = np.sort(np.concatenate(shuffled))
         self.p_values_ = (1 + len(null) - np.searchsorted(null, real)) / (1 + len(null))
-        significant: Mask = self.p_values_ < self.level
-        return significant
-
-
-SELECTORS = (
-    IntervalPLS,
-    BackwardIntervalPLS,
-    SynergyIntervalPLS,
-    PLSRanking,
-    Annealing,
-    Genetic,
-    ForestImportance,
-)
+        return np.asarray(self.p_values_ < self.level)

@@ -13,7 +13,7 @@ from milkwatch_edge.arrays import Floats, Indices, Mask
 FOLDS = 5
 COMPONENTS = 10
 BATCH = 100  # subsets to a matrix product: more no longer fit the processor's cache
-Errors = Callable[[Mask], Floats]
+Errors = Callable[[Mask], Floats]  # scores masks [sets, bins] as [sets]
 HOT, COLD = 0.02, 0.0005  # the relative rise in error that annealing accepts one time in e, first and last
 ELITE = 0.05  # the share of a generation that lives on unchanged
 
@@ -30,45 +30,47 @@ def binned(data: Dataset, bins: Indices) -> Dataset:
 
 
 class Subsets:
-    """Scores sets of `parts` [p], which numbers each channel's interval. Every set gets the same grouped folds."""
+    """A scorer of sets of intervals, all on the same grouped folds. `intervals` [p] gives each channel's interval."""
 
-    def __init__(self, data: Dataset, parts: Indices | None = None) -> None:
-        self.data, self.folds = data, folds(data, FOLDS, data.seed)
-        self.parts = np.arange(data.x.shape[1]) if parts is None else parts
-        self.count = int(self.parts[-1]) + 1
+    def __init__(self, data: Dataset, intervals: Indices | None = None) -> None:
+        self.data = data
+        self.folds = folds(data, FOLDS, data.seed)
+        self.intervals = np.arange(data.x.shape[1]) if intervals is None else intervals
+        self.count = int(self.intervals[-1]) + 1
         self._centred = []
         for held in self.folds:
             x, y = data.x - data.x[~held].mean(axis=0), data.y - data.y[~held].mean()
             self._centred.append((x[~held], y[~held], x[held], y[held]))
 
     def errors(self, masks: Mask) -> Floats:
-        """Each set's RMSECV [sets] at its best number of components, for masks [sets, parts]."""
-        return np.concatenate(
-            [self.paths(masks[i : i + BATCH]).min(axis=1) for i in range(0, len(masks), BATCH)]
-        )
+        """Each set's RMSECV [sets] at its best number of components, for masks [sets, intervals]."""
+        batches = (masks[start : start + BATCH] for start in range(0, len(masks), BATCH))
+        return np.concatenate([self.paths(batch).min(axis=1) for batch in batches])
 
     def paths(self, masks: Mask) -> Floats:
         """RMSECV [sets, COMPONENTS] with 1, 2... components. An empty set has the error of the mean."""
-        channels = masks[:, self.parts]
+        channels = masks[:, self.intervals]
         used = np.flatnonzero(channels.any(axis=0))
-        columns = used if len(used) < 0.8 * len(self.parts) else slice(None)  # a copy must earn its time
-        channels, squares = np.ascontiguousarray(channels[:, columns]), np.zeros((len(masks), COMPONENTS))
+        columns = (
+            used if len(used) < 0.8 * len(self.intervals) else slice(None)
+        )  # copying nearly all is slower
+        channels = np.ascontiguousarray(channels[:, columns])
+        squares = np.zeros((len(masks), COMPONENTS))
         for x, y, new, reference in self._centred:
-            held, scores = pls(x[:, columns], y, COMPONENTS, channels, new[:, columns])
+            held, scores = pls(x[:, columns], y, COMPONENTS, masks=channels, new=new[:, columns])
             squares += ((np.cumsum(held * (y.T @ scores), axis=2) - reference) ** 2).sum(axis=1)
         return np.sqrt(squares / len(self.data))
 
     def ranked(self) -> Indices:
-        """The parts, from the one that predicts best alone to the worst."""
+        """The intervals, from the one that predicts best alone to the worst."""
         return np.argsort(self.errors(np.eye(self.count, dtype=bool)), kind="stable")
 
 
 def mutated(masks: Mask, rng: np.random.Generator) -> Mask:
-    """Each set loses one bin and gains one, on average, so that chance alone does not change its size."""
+    """Flip bins at random: on average a set loses one and gains one, so mutation does not bias its size."""
     size = masks.sum(axis=1, keepdims=True)
     alike = np.where(masks, size, masks.shape[1] - size)
-    changed: Mask = masks ^ (rng.random(masks.shape) * np.maximum(alike, 2) < 1)
-    return changed
+    return np.asarray(masks ^ (rng.random(masks.shape) * np.maximum(alike, 2) < 1))
 
 
 def anneal(errors: Errors, chains: Mask, iterations: int, rng: np.random.Generator) -> Mask:
@@ -79,10 +81,8 @@ def anneal(errors: Errors, chains: Mask, iterations: int, rng: np.random.Generat
         proposals = mutated(chains, rng)
         proposed = errors(proposals)
         accepted = proposed <= current * (1 + temperature * rng.exponential(size=len(chains)))
-        chains, current = (
-            np.where(accepted[:, None], proposals, chains),
-            np.where(accepted, proposed, current),
-        )
+        chains = np.where(accepted[:, None], proposals, chains)
+        current = np.where(accepted, proposed, current)
         if current.min() < least:
             best, least = chains[current.argmin()], current.min()
     return np.array(best)
@@ -93,7 +93,8 @@ def evolve(errors: Errors, population: Mask, generations: int, rng: np.random.Ge
 
     Each parent is the better of two drawn at random, and a child takes each bin from either parent.
     """
-    size, uses = len(population), np.zeros(population.shape[1])
+    size = len(population)
+    uses = np.zeros(population.shape[1])
     elite = int(np.ceil(ELITE * size))
     for _ in range(generations):
         ranked = population[np.argsort(errors(population), kind="stable")]
