@@ -13,7 +13,7 @@ import milkwatch.cli.main
 import milkwatch_edge.cli
 from milkwatch.calibration.recipe import Recipe, read_recipe
 from milkwatch_edge.config import Config, load_config
-from milkwatch_edge.readings.notices import Reference, Switch, parse_notice
+from milkwatch_edge.inputs.messages import LabMessage, StateMessage
 from tests.rig.bench import Bench
 from tests.rig.manual import PAGES, README, ROOT, blocks
 from tests.rig.tiny_model import spectrum, write_model
@@ -120,7 +120,7 @@ def notices(page):
 @examples(notices)
 def test_every_field_of_a_lab_result_or_state_is_read(example):
     topic, payload = example
-    notice = parse_notice({"reference": Reference, "state": Switch}[topic], payload.encode())
+    notice = {"reference": LabMessage, "state": StateMessage}[topic].parse(payload.encode())
     assert notice.model_dump(exclude_unset=True) == json.loads(payload)
 
 

@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from milkwatch_edge.cli import main
-from milkwatch_edge.lines.line import Line
+from milkwatch_edge.lines.line import Lines
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.mqtt.connection import Message
-from milkwatch_edge.readings.plant import load_plant
+from milkwatch_edge.mqtt.receipts import Receipts
+from milkwatch_edge.plant import load_plant
 from milkwatch_edge.store.schema import FILE
 from milkwatch_edge.store.store import Store
 
@@ -44,15 +45,12 @@ def test_a_store_keeps_its_outbox_state_feedback_and_history(tmp_path, capsys, d
         f"model = '{RELEASED / 'model-1.onnx'}'\nmax_correction.protein = 0.3\n"
     )
     with closing(Store(tmp_path)) as store:
-        line = Line(load_plant(config).instruments[0], store)
+        (line,) = Lines(load_plant(config).instruments, store).snapshots.values()
         store.commit()
-        state = line.state
-        line.switch(Message(line.instrument.topics.state, b'{"mode":"idle"}', 1, 1, False, True, 0.0, 0.0))
-        ids = [json.loads(letter.payload)["id"] for letter in store.letters(0, 100)]
+        ids = [json.loads(message.payload)["id"] for message in store.outbox(0, 100)]
     (feedback,) = line.feedback.values()
     assert ids == [f"sim{number}" for number in range(6)]
-    assert (state.mode, state.product, state.seq) == ("cleaning", "plain", 5)
-    assert line.state.mode == "idle"  # the store may be a backup, so the retained state counts
+    assert line.state[:4] == (5, "cleaning", "plain", True)
     assert len(feedback.checks) == 4
     assert feedback.corrections["protein"] == pytest.approx(correction, abs=1e-4)
     for options, expected in (([], ids[:4]), (["--all"], ids)):
@@ -69,7 +67,7 @@ def test_a_store_of_version_1_still_knows_a_redelivery(tmp_path):
         db.execute("INSERT INTO memory VALUES ('receipts', ?)", [receipts])
     with closing(Store(tmp_path)) as store:
         again = Message("topic", b"payload", 7, 1, True, False, 0.0, 0.0)
-        assert not store.receipts.admit(again, 1)
+        assert not Receipts(store).admit(again, 1)
 
 
 def test_a_store_of_version_2_keeps_its_doubt_about_the_state(tmp_path):
@@ -78,5 +76,10 @@ def test_a_store_of_version_2_keeps_its_doubt_about_the_state(tmp_path):
         state = json.dumps({"seq": 5, "checksum": 77, "unsure": True}).encode()
         db.execute("REPLACE INTO memory VALUES ('state/b', ?, ?)", [state, zlib.crc32(b"state/b" + state)])
     with closing(Store(tmp_path)) as store:
-        assert store.recall("state/b") == {"seq": 5, "in_doubt": ["mode", "product"], "checksums": [77]}
-        assert store.recall("state/line1")["in_doubt"] == []
+        assert store.get("state/b") == {
+            "seq": 5,
+            "in_doubt": ["mode", "product"],
+            "checksums": [77],
+            "has_plc": False,
+        }
+        assert store.get("state/line1")["in_doubt"] == []

@@ -49,11 +49,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def check(arguments: argparse.Namespace) -> None:
-    from milkwatch_edge.readings.plant import load_plant
+    from milkwatch_edge.plant import load_plant
 
-    for instrument in load_plant(arguments.config).instruments:
+    for instrument in load_plant(arguments.config).instruments.values():
         for product in instrument.products.values():
-            model, place = product.model, "/".join(filter(None, (instrument.name, product.name)))
+            model = product.model
+            place = "/".join(filter(None, (instrument.name, product.name)))
             targets = ", ".join(each.name for each in (*model.card.targets, model.card.classes) if each)
             shadow = f"; {product.shadow.id} in shadow" if product.shadow else ""
             print(f"{place}: {model.id}, {model.axis.size} channels, gives {targets}{shadow}")
@@ -66,9 +67,9 @@ def audit(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.config import load_config
     from milkwatch_edge.formats.times import format_time
     from milkwatch_edge.store.history import audit_log
-    from milkwatch_edge.store.schema import snapshot
+    from milkwatch_edge.store.schema import read_transaction
 
-    with snapshot(load_config(arguments.config).state_dir) as db:
+    with read_transaction(load_config(arguments.config).state_dir) as db:
         entries = list(audit_log(db))
     for entry in entries:
         detail = printable(entry.detail)
@@ -79,16 +80,17 @@ def export(arguments: argparse.Namespace) -> None:
     from milkwatch_edge.config import load_config
     from milkwatch_edge.formats.files import Output
     from milkwatch_edge.store.export import EXPORT, exported
-    from milkwatch_edge.store.schema import snapshot
+    from milkwatch_edge.store.schema import read_transaction
 
     config = load_config(arguments.config)
     names = [each.name for each in config.instruments]
     if not arguments.instrument and len(names) > 1:
         raise InputError(f"choose one of {', '.join(names)} with --instrument")
     out = Output(arguments.out, EXPORT, state_dir=config.state_dir) if arguments.out else None
-    with snapshot(config.state_dir) as db:
+    with read_transaction(config.state_dir) as db:
+        instrument = arguments.instrument or names[0]
         table = exported(
-            db, config.state_dir, arguments.instrument or names[0], arguments.product, arguments.all
+            db, config.state_dir, instrument, product=arguments.product, tested_only=not arguments.all
         )
         with out.open_text() if out else nullcontext(sys.stdout) as file:
             table.write(file)

@@ -38,7 +38,7 @@ class Address(NamedTuple):
 
 
 def _address(url: str, advice: str) -> Address:
-    """Never quotes `url`, which may hold a password."""
+    """A URL's host and port. The error is `advice`, and never quotes `url`, which may hold a password."""
     try:
         parts = urlsplit(url.strip())
         port = MQTT_PORTS[parts.scheme] if parts.port is None else parts.port
@@ -83,6 +83,8 @@ def _level(text: str) -> str:
 
 
 class Table(BaseModel):
+    """A table of the config file. docs/config.md describes every key."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
@@ -138,7 +140,7 @@ class MetricsConfig(Table):
 
 
 class Topics(Table):
-    """In the defaults, and anywhere else, `{name}` stands for the instrument's name."""
+    """An instrument's MQTT topics, in which `{name}` stands for its name."""
 
     spectrum: Topic = "milkwatch/{name}/spectrum"
     spectrum_f32: Topic = "milkwatch/{name}/spectrum/f32"
@@ -182,7 +184,7 @@ def _ordered(limits: tuple[float, float]) -> tuple[float, float]:
 
 
 class ProductConfig(Table):
-    """The last three are by target."""
+    """How one product is measured. `max_correction`, `adjust` and `specification` are by target."""
 
     model: File | None = None
     shadow: File | None = None
@@ -191,8 +193,8 @@ class ProductConfig(Table):
     specification: dict[str, Annotated[tuple[float, float], AfterValidator(_ordered)]] = {}
 
 
-class Persistence(Table):
-    """An alarm is raised by `raise_at` of the last `readings`, and cleared once only `clear_at` are left."""
+class AlarmRule(Table):
+    """When an alarm is raised: by `raise_at` of the last `readings`, until only `clear_at` are left."""
 
     readings: int = Field(default=10, ge=1, le=60)
     raise_at: int = 5
@@ -208,7 +210,7 @@ class Persistence(Table):
 class InstrumentConfig(ProductConfig):
     name: Level
     products: dict[Level, ProductConfig] = {}
-    alarms: Persistence = Persistence()
+    alarms: AlarmRule = AlarmRule()
     silent_seconds: Positive | None = None
     smoothing_seconds: float = Field(default=30, ge=0)
     settle_seconds: float = Field(default=30, ge=0)
@@ -224,7 +226,8 @@ class InstrumentConfig(ProductConfig):
     def _has_models(self) -> Self:
         for name, product in self.by_product().items():
             if not product.model:
-                raise ValueError(f"`model` is required{f', here or under products.{name}' * bool(name)}")
+                where = f", here or under products.{name}" if name else ""
+                raise ValueError(f"`model` is required{where}")
         return self
 
     @property
@@ -233,7 +236,7 @@ class InstrumentConfig(ProductConfig):
         return self.silent_seconds or LATE_SECONDS
 
     def by_product(self) -> dict[str | None, ProductConfig]:
-        """A product takes each key that it does not set from its instrument."""
+        """Each product's settings. It takes any key that it does not set from its instrument."""
         inherited = {key: getattr(self, key) for key in ProductConfig.model_fields}
         return {
             name: product.model_copy(
@@ -273,9 +276,8 @@ class Config(Table):
         uses = Counter(
             t for each in topics for t in (each.spectrum, each.spectrum_f32, each.reference, each.current)
         )
-        uses.update(
-            [*{each.result for each in topics}, *{each.state for each in topics}]
-        )  # these can be shared
+        # Instruments may share a result topic, and a state topic.
+        uses.update([*{each.result for each in topics}, *{each.state for each in topics}])
         for topic, count in uses.items():
             if count > 1 or re.fullmatch("milkwatch/edge/[^/]+/status", topic):
                 raise ValueError(f"instruments: the topic {topic!r} has two uses; change it under `topics`")
@@ -283,6 +285,7 @@ class Config(Table):
 
 
 def load_config(path: Path) -> Config:
+    """Read and check a config file. Raises InputError, with a line for each key at fault."""
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         return Config.model_validate(content, context=path.absolute().parent)

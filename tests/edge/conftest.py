@@ -1,9 +1,17 @@
+import time
+from contextlib import ExitStack, closing
+
 import pytest
 
-from milkwatch_edge.config import InstrumentConfig
+from milkwatch_edge.interfaces import Context
+from milkwatch_edge.lines.line import Lines
+from milkwatch_edge.lines.snapshot import Snapshot
+from milkwatch_edge.metrics import Metrics
 from milkwatch_edge.model.runner import Model
-from milkwatch_edge.readings.plant import Instrument
+from milkwatch_edge.plant import load_plant
+from milkwatch_edge.store.store import Store
 from tests.rig.bench import Bench
+from tests.rig.daemon import Daemon
 from tests.rig.tiny_model import write_model
 
 
@@ -15,13 +23,6 @@ def model_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(model_file):
     return Model.load(model_file)
-
-
-@pytest.fixture(scope="session")
-def make_instrument(model, model_file):
-    return lambda **keys: Instrument(
-        InstrumentConfig(name="line1", model=model_file, **keys), lambda _: model
-    )
 
 
 @pytest.fixture
@@ -38,6 +39,22 @@ def make_bench(tmp_path, model_file, request):
         return bench
 
     return make
+
+
+@pytest.fixture
+def make_context(tmp_path, model_file):
+    """What the loop gives an input or output, for one line that has had no reading."""
+    with ExitStack() as on_close:
+
+        def make(url="mqtt://127.0.0.1:1", tables=""):
+            plant = load_plant(
+                Daemon(tmp_path / "edge", url, model_file, 'protocol = "3.1.1"', tables=tables).config
+            )
+            store = on_close.enter_context(closing(Store(plant.config.state_dir)))
+            snapshot = Snapshot(Lines(plant.instruments, store).snapshots, time.monotonic())
+            return Context(plant, snapshot, store, Metrics(), node="test", on_close=on_close)
+
+        yield make
 
 
 @pytest.fixture

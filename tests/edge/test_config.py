@@ -1,7 +1,7 @@
 import pytest
 
 from milkwatch_edge.cli import main
-from milkwatch_edge.readings.plant import load_plant
+from milkwatch_edge.plant import load_plant
 
 LEAST = """state_dir = "state"
 [mqtt]
@@ -26,7 +26,8 @@ def test_a_file_from_notepad_loads_with_safe_defaults_and_shared_models(path):
     assert plant.config.state_dir == path.parent / "state"
     assert (str(plant.config.mqtt.url), plant.config.mqtt.protocol) == ("127.0.0.1:1883", "5")
     assert str(plant.config.metrics.listen) == "127.0.0.1:9464"
-    assert plant.instruments[0].product(None).model is plant.instruments[1].product(None).model
+    first, second = plant.instruments.values()
+    assert first.product(None).model is second.product(None).model
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,24 @@
-"""One instrument's line and its store, with no broker and no process."""
+"""One instrument's line and its store, fed with events: no broker and no process."""
 
-import itertools
 import json
 import time
 from pathlib import Path
 from typing import Any
 
 from milkwatch_edge.config import HistoryConfig, InstrumentConfig
-from milkwatch_edge.lines.line import Line
+from milkwatch_edge.inputs.messages import decode_lab_result, decode_state
+from milkwatch_edge.inputs.mqtt import Decoder
+from milkwatch_edge.inputs.payload import decode_json
+from milkwatch_edge.lines.line import Lines
+from milkwatch_edge.lines.snapshot import LineSnapshot
 from milkwatch_edge.model.runner import Model
-from milkwatch_edge.mqtt.connection import Message
-from milkwatch_edge.readings.assess import assess_batch
-from milkwatch_edge.readings.plant import Instrument
-from milkwatch_edge.store.history import audit_log
-from milkwatch_edge.store.schema import snapshot
+from milkwatch_edge.readings.events import Arrival, Event
+from milkwatch_edge.readings.instrument import Instrument
+from milkwatch_edge.readings.result import Result
+from milkwatch_edge.store.history import Record, audit_log
+from milkwatch_edge.store.schema import read_transaction
 from milkwatch_edge.store.store import Store
-from tests.rig.tiny_model import spectrum
+from tests.rig.tiny_model import scan
 
 
 class Bench:
@@ -25,44 +28,61 @@ class Bench:
     """
 
     def __init__(self, folder: Path, **keys: Any) -> None:
-        self.folder, self.keys, self.elapsed, self.leap = folder, keys, 0.0, 0.0
-        self._start, self._counter = (time.time(), time.monotonic()), itertools.count()
+        self.folder = folder
+        self.keys = keys
+        self.elapsed = self.leap = 0.0
+        self._start = Arrival(time.time(), time.monotonic())
         self.store = Store(folder)
-        self.line = Line(self._instrument(), self.store)
+        self.lines = Lines(self._instruments(), self.store)
 
     @property
     def now(self) -> float:
-        return self._start[0] + self.elapsed + self.leap
+        return self._start.time + self.elapsed + self.leap
+
+    @property
+    def monotonic(self) -> float:
+        return self._start.monotonic + self.elapsed
+
+    @property
+    def line(self) -> LineSnapshot:
+        return self.lines.snapshots["line1"]
+
+    def alarms(self) -> list[str]:
+        return list(self.line.alarms(self.monotonic))
 
     def reload(self, **keys: Any) -> None:
         self.keys |= keys
-        self.line.take(self._instrument())
+        self.lines.reconfigure(self._instruments())
 
     def restart(self, limits: HistoryConfig | None = None, **keys: Any) -> None:
         self.store.commit()
         self.store.close()
         self.keys |= keys
         self.store = Store(self.folder, limits)
-        self.line = Line(self._instrument(), self.store)
+        self.lines = Lines(self._instruments(), self.store)
 
-    def send(self, payload: object, waited: bool = False) -> dict[str, Any]:
-        message = self._message("spectrum", payload)
-        self.line.spectrum(message, waited, *assess_batch([(self.line.instrument, self.line.state, message)]))
-        return dict(json.loads(self.line.trend[-1]))
+    def event(self, payload: object, decode: Decoder = decode_json, *, waited: bool = False) -> Event:
+        content = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        return decode(content, self.line.instrument.config, Arrival(self.now, self.monotonic, waited))
+
+    def send(self, payload: object, decode: Decoder = decode_json, *, waited: bool = False) -> dict[str, Any]:
+        """A spectrum's result, as it would be published."""
+        (record,) = self.lines.handle([self.event(payload, decode, waited=waited)])
+        return dict(json.loads(record.json))
 
     def read(self, fat: float = 4.0, waited: bool = False, **fields: Any) -> dict[str, Any]:
         """The result of a spectrum that differs a little from all before it."""
-        return self.send({"values": spectrum(fat, 3 + next(self._counter) * 1e-12), **fields}, waited)
+        return self.send({"values": scan(fat), **fields}, waited=waited)
 
-    def state(self, payload: object = None, qos: int = 1, retain: bool = False, **fields: Any) -> None:
-        self.line.switch(self._message("state", payload or fields)._replace(qos=qos, retain=retain))
+    def state(self, payload: object = None, **fields: Any) -> None:
+        self.lines.handle([self.event(payload or fields, decode_state)])
 
     def lab(self, payload: object = None, **fields: Any) -> str:
         """Gives the outcome that was counted."""
-        before = self.line.references.copy()
-        self.line.reference(self._message("reference", payload or fields))
-        (outcome,) = self.line.references - before
-        return str(outcome)
+        before = self.line.lab_results
+        self.lines.handle([self.event(payload or fields, decode_lab_result)])
+        (outcome,) = (name for name, count in self.line.lab_results.items() if count > before[name])
+        return outcome
 
     def check(self, error: float, count: int = 1, **fields: Any) -> list[str]:
         """Readings a day apart whose fat the lab finds too high by `error`. Gives their uids."""
@@ -75,13 +95,23 @@ class Bench:
 
     def audit(self, kind: str) -> list[str]:
         self.store.commit()
-        with snapshot(self.folder) as db:
+        with read_transaction(self.folder) as db:
             return [entry.detail for entry in audit_log(db) if entry.kind == kind]
 
-    def _instrument(self) -> Instrument:
-        return Instrument(InstrumentConfig(name="line1", **self.keys), Model.load)
+    def _instruments(self) -> dict[str, Instrument]:
+        return {"line1": Instrument(InstrumentConfig(name="line1", **self.keys), Model.load)}
 
-    def _message(self, kind: str, payload: object) -> Message:
-        content = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-        arrived = self._start[1] + self.elapsed
-        return Message(f"milkwatch/line1/{kind}", content, 1, 1, False, False, self.now, arrived)
+
+def record(number: int, lab: dict[str, float] | None = None, **fields: Any) -> Record:
+    """A good reading of the instrument `a`, with no values unless `fields` gives them."""
+    labels = {
+        "uid": f"u{number}",
+        "id": None,
+        "instrument": "a",
+        "model": "m",
+        "quality": "good",
+        "reasons": (),
+    }
+    given: dict[str, Any] = labels | {"time": None, "received": time.time()} | fields
+    result = Result(**given)
+    return Record(number, result, result.to_json(), product=None, lab=lab or {})

@@ -14,8 +14,8 @@ DRIFTS = (0.005, 0.05, 0.2)
 LEAST_DAYS, MOST_DAYS = 0.25, 10.0  # what the time between two results counts for
 START = 0.5  # the bias's variance before any result
 MEMORY = 0.97  # how much of a filter's record carries over to the next result
-CLIP = 2.0  # SDs: a larger surprise moves the estimate no further
-GROSS = 4.0  # SDs: a surprise this large is ignored, unless the results before it agreed with it
+CLIP = 2.0  # SDs: a larger innovation moves the estimate no further
+GROSS = 4.0  # SDs: an innovation this large is ignored, unless the results before it agreed with it
 PRIOR_RESULTS = 8  # how many results the model's own held-out error counts for
 
 
@@ -34,7 +34,7 @@ class Bias:
 
 
 def estimate(times: Sequence[float], errors: Sequence[float], rmse: float) -> Bias:
-    """From errors (predicted minus lab) in their readings' order, and the model's held-out RMSE."""
+    """The present bias, from errors (predicted minus lab) in order of arrival and the held-out RMSE."""
     sep = _scatter(errors, rmse)
     days = [min(max((b - a) / DAY, LEAST_DAYS), MOST_DAYS) for a, b in pairwise([*times[:1], *times])]
     runs = [_filtered(days, [error / sep for error in errors], drift) for drift in DRIFTS]
@@ -50,7 +50,7 @@ def estimate(times: Sequence[float], errors: Sequence[float], rmse: float) -> Bi
 
 
 def _scatter(errors: Sequence[float], rmse: float) -> float:
-    """From differences between near neighbours, in which the bias cancels; and from `rmse` while there are few."""
+    """The SEP, from differences between near neighbours, in which the bias cancels, and at first from `rmse`."""
     jumps = sorted(abs(b - a) for lag in (1, 2) for a, b in zip(errors, errors[lag:], strict=False))
     if len(errors) < 5:
         return rmse
@@ -61,23 +61,23 @@ def _scatter(errors: Sequence[float], rmse: float) -> float:
 
 def _filtered(days: Sequence[float], errors: Sequence[float], drift: float) -> tuple[float, float, float]:
     """A random walk's log likelihood, level and variance, for errors whose noise has a variance of 1."""
-    score, level, variance, strays = 0.0, 0.0, START, list[float]()
+    score = level = 0.0
+    variance = START
+    ignored: list[float] = []  # the latest gross errors in a row
     for elapsed, error in zip(days, errors, strict=True):
         variance += drift * elapsed
         sd = math.sqrt(variance + 1)
-        surprise = (error - level) / sd
-        score = MEMORY * score - math.log(sd) - min(surprise**2, GROSS**2) / 2
-        if abs(surprise) <= GROSS:
-            gain, strays = variance / sd**2, []
-            level += gain * sd * min(max(surprise, -CLIP), CLIP)
+        innovation = (error - level) / sd
+        score = MEMORY * score - math.log(sd) - min(innovation**2, GROSS**2) / 2
+        if abs(innovation) <= GROSS:
+            gain = variance / sd**2
+            level += gain * sd * min(max(innovation, -CLIP), CLIP)
             variance *= 1 - gain
-        elif (
-            len(strays := [*strays[-2:], error]) == 3
-            and max(strays) - min(strays) < GROSS + abs(error - level) / 4
-        ):
-            level, variance, strays = (
-                median(strays),
-                0.5,
-                [],
-            )  # three in a row agree: the instrument has jumped
+            ignored = []
+            continue
+        ignored = [*ignored[-2:], error]
+        if len(ignored) == 3 and max(ignored) - min(ignored) < GROSS + abs(error - level) / 4:
+            level = median(ignored)  # three in a row agree, so the instrument has jumped
+            variance = START
+            ignored = []
     return score, level, variance

@@ -22,6 +22,7 @@ LARGE = 2.0  # SEPs: about an interval's half-width
 FEWEST_CHECKS = 3  # before a bias can be large
 WILD = 4.0  # scatter, in held-out RMSEs
 FEWEST_FOR_SCATTER, RECENT_FOR_SCATTER = 6, 21  # lab results
+UNADJUSTED = Adjustment()
 
 
 class Check(NamedTuple):
@@ -53,7 +54,8 @@ def kept(checks: Iterable[Check]) -> tuple[Check, ...]:
 
     They are in the readings' order of arrival. An instrument's clock may be wrong, so it orders nothing.
     """
-    latest, seen = [], Counter[str]()
+    latest = []
+    seen = Counter[str]()
     for _, check in sorted({check.number: check for check in checks}.items(), reverse=True):
         seen.update(check.lab.keys())
         if any(seen[name] <= KEPT_CHECKS for name in check.lab):
@@ -62,15 +64,16 @@ def kept(checks: Iterable[Check]) -> tuple[Check, ...]:
 
 
 @dataclass(frozen=True)
-class Standing:
-    """One target. `errors` are after the fixed adjustment and before `correction`, which is added to values.
+class TargetBias:
+    """What the lab has shown of one target.
 
+    `errors` are in its unit, after the fixed adjustment and before `correction`, which is added to values.
     `drift` is how far other products' results have moved since this one was last tested, or 0 if it could be chance.
     """
 
     times: tuple[float, ...]
     errors: tuple[float, ...]
-    bias: Bias
+    estimate: Bias
     rmse: float
     correction: float = 0.0
     drift: float = 0.0
@@ -78,23 +81,23 @@ class Standing:
     @cached_property
     def remaining(self) -> float:
         """The bias that may be left in published values, or 0 if it could be chance."""
-        own = self.bias.value + self.correction
+        own = self.estimate.value + self.correction
         left = max(own, own + self.drift, key=abs)
-        return left if abs(left) > SIGNIFICANT * self.bias.sd else 0.0
+        return left if abs(left) > SIGNIFICANT * self.estimate.sd else 0.0
 
     @cached_property
     def is_large(self) -> bool:
-        sep = max(self.bias.sep, self.rmse)
+        sep = max(self.estimate.sep, self.rmse)
         return len(self.errors) >= FEWEST_CHECKS and abs(self.remaining) > LARGE * sep
 
     @cached_property
     def scatter(self) -> float:
         """The SEP; or, where the latest results are wild, their own SD, which the SEP follows only slowly."""
         if len(self.errors) < FEWEST_FOR_SCATTER:
-            return self.bias.sep
+            return self.estimate.sep
         # Between neighbours a bias cancels. Of normal noise, half of such differences are under 0.954 SDs.
         recent = median(abs(b - a) for a, b in pairwise(self.errors[-RECENT_FOR_SCATTER:])) / 0.954
-        return max(recent, self.bias.sep) if recent > WILD * self.rmse else self.bias.sep
+        return max(recent, self.estimate.sep) if recent > WILD * self.rmse else self.estimate.sep
 
     @property
     def is_scattered(self) -> bool:
@@ -106,8 +109,11 @@ class Standing:
         return broken_rules([error + self.correction for error in self.errors], self.rmse)
 
     def widened(self, half_width: float) -> float:
+        """An interval's half-width, with the lab's scatter, the correction's own error and any bias that is left."""
         scatter = half_width * max(1.0, self.scatter / self.rmse)
-        return math.hypot(scatter, SIGNIFICANT * self.bias.sd if self.correction else 0) + abs(self.remaining)
+        return math.hypot(scatter, SIGNIFICANT * self.estimate.sd if self.correction else 0) + abs(
+            self.remaining
+        )
 
 
 @dataclass(frozen=True)
@@ -126,86 +132,90 @@ class Feedback:
     limits: Mapping[str, float]
     shadow: bool = False
     checks: tuple[Check, ...] = ()
-    standings: Mapping[str, Standing] = field(default_factory=dict)
+    biases: Mapping[str, TargetBias] = field(default_factory=dict)
 
     @property
     def corrections(self) -> dict[str, float]:
-        return {name: each.correction for name, each in self.standings.items() if each.correction}
+        return {name: each.correction for name, each in self.biases.items() if each.correction}
 
     @cached_property
     def doubts(self) -> tuple[str, ...]:
         """The reasons for which no reading is good. Each is an alarm too."""
-        biased = [f"bias:{name}" for name, each in self.standings.items() if each.is_large]
-        scattered = [f"scatter:{name}" for name, each in self.standings.items() if each.is_scattered]
+        biased = [f"bias:{name}" for name, each in self.biases.items() if each.is_large]
+        scattered = [f"scatter:{name}" for name, each in self.biases.items() if each.is_scattered]
         return (*biased, *scattered)
 
-    def having(
+    def with_checks(
         self, checks: Iterable[Check], corrections: Mapping[str, float], others: Sequence[OtherProduct] = ()
     ) -> Self:
         """With these checks and corrections in place of its own."""
-        checks, standings = kept(checks), {}
+        checks = kept(checks)
+        biases = {}
         for target in self.model.card.targets:
-            name, line = target.name, self._line(target.name)
+            name = target.name
             own = _errors(name, checks, self.adjust)
             elsewhere = [
                 _errors(name, other.checks, self.adjust if other.adjust is None else other.adjust)
                 for other in others
             ]
             if own or any(elsewhere):
-                correction = _within(corrections.get(name, 0), self.limits.get(name, 0.0))
-                standings[name] = _standing(own, elsewhere, target.validation.rmse * line.slope, correction)
-        return replace(self, checks=checks, standings=standings)
+                rmse = target.validation.rmse * self._adjustment(name).slope
+                correction = _clip(corrections.get(name, 0), self.limits.get(name, 0.0))
+                biases[name] = _target_bias(own, elsewhere, rmse, correction)
+        return replace(self, checks=checks, biases=biases)
 
-    def checked(self, checks: Iterable[Check], others: Sequence[OtherProduct] = ()) -> Self:
+    def after_lab_result(self, checks: Iterable[Check], others: Sequence[OtherProduct] = ()) -> Self:
         """After a new or corrected lab result: each correction that it bears on is a step nearer to the bias."""
-        known = self.having(checks, self.corrections, others)
-        standings = dict(known.standings)
+        known = self.with_checks(checks, self.corrections, others)
+        biases = dict(known.biases)
         for name, limit in self.limits.items():
-            before = self.standings.get(name)
-            if (each := standings.get(name)) and not (
+            before = self.biases.get(name)
+            if (each := biases.get(name)) and not (
                 before and (before.times, before.errors) == (each.times, each.errors)
             ):
-                step = _within(_within(-each.bias.likely, limit) - each.correction, limit / STEPS)
-                standings[name] = replace(each, correction=each.correction + step)
-        return replace(known, standings=standings)
+                step = _clip(_clip(-each.estimate.likely, limit) - each.correction, limit / STEPS)
+                biases[name] = replace(each, correction=each.correction + step)
+        return replace(known, biases=biases)
 
     def readjusted(self, earlier: Mapping[str, Adjustment]) -> Self:
-        """Where the fixed adjustment has changed, only as much of the correction as is still called for."""
-        standings = dict(self.standings)
-        for name, each in self.standings.items():
-            if earlier.get(name, UNADJUSTED) != self._line(name):
-                standings[name] = replace(each, correction=median((0.0, each.correction, -each.bias.likely)))
-        return replace(self, standings=standings)
+        """The feedback after a change of the fixed adjustment: it keeps only as much correction as is called for."""
+        biases = dict(self.biases)
+        for name, each in self.biases.items():
+            if earlier.get(name, UNADJUSTED) != self._adjustment(name):
+                biases[name] = replace(each, correction=median((0.0, each.correction, -each.estimate.likely)))
+        return replace(self, biases=biases)
 
-    def applied(self, verdict: Verdict) -> Verdict:
-        """The fixed adjustment, then the correction, with intervals that allow for what is known to be left."""
-        if not (verdict.values and (self.adjust or self.standings)):
+    def apply(self, verdict: Verdict) -> Verdict:
+        """The verdict after the fixed adjustment and the correction, with intervals that allow for what is left."""
+        if not (verdict.values and (self.adjust or self.biases)):
             return verdict
         values, intervals = {}, {}
         for name, raw in verdict.values.items():
-            line, (low, high) = self._line(name), verdict.intervals[name]
-            value, below, above = line(raw), line.slope * (raw - low), line.slope * (high - raw)
-            if standing := self.standings.get(name):
-                value += standing.correction
-                below, above = standing.widened(below), standing.widened(above)
-            values[name], intervals[name] = value, (value - below, value + above)
+            adjustment = self._adjustment(name)
+            low, high = verdict.intervals[name]
+            value = adjustment(raw)
+            below, above = adjustment.slope * (raw - low), adjustment.slope * (high - raw)
+            if bias := self.biases.get(name):
+                value += bias.correction
+                below, above = bias.widened(below), bias.widened(above)
+            values[name] = value
+            intervals[name] = value - below, value + above
         reasons = verdict.reasons + self.doubts
         quality = "uncertain" if reasons else verdict.quality
         return replace(verdict, quality=quality, reasons=reasons, values=values, intervals=intervals)
 
-    def _line(self, name: str) -> Adjustment:
+    def _adjustment(self, name: str) -> Adjustment:
         return self.adjust.get(name, UNADJUSTED)
 
 
-UNADJUSTED = Adjustment()
-
-
 def _errors(name: str, checks: Iterable[Check], adjust: Mapping[str, Adjustment]) -> list[Error]:
-    line = adjust.get(name, UNADJUSTED)
-    return [Error(c.number, c.time, line(c.raw[name]) - c.lab[name]) for c in checks if name in c.lab]
+    adjustment = adjust.get(name, UNADJUSTED)
+    return [Error(c.number, c.time, adjustment(c.raw[name]) - c.lab[name]) for c in checks if name in c.lab]
 
 
-def _standing(own: list[Error], elsewhere: list[list[Error]], rmse: float, correction: float) -> Standing:
+def _target_bias(
+    own: list[Error], elsewhere: list[list[Error]], rmse: float, correction: float
+) -> TargetBias:
     """From a product's own errors, and those of each other product."""
     shared_until = own[FEWEST_CHECKS - 1].number if len(own) >= FEWEST_CHECKS else math.inf
     shared = [error for errors in elsewhere for error in errors if error.number < shared_until]
@@ -213,7 +223,9 @@ def _standing(own: list[Error], elsewhere: list[list[Error]], rmse: float, corre
     bias = _bias(counted, rmse)
     drifts = [_drift(errors, counted[-1].number, bias, rmse) for errors in elsewhere]
     _, times, values = zip(*counted, strict=True)
-    return Standing(times, values, bias, rmse, correction, drift=max(drifts, key=abs, default=0.0))
+    return TargetBias(
+        times, values, bias, rmse=rmse, correction=correction, drift=max(drifts, key=abs, default=0.0)
+    )
 
 
 def _drift(errors: list[Error], after: int, otherwise: Bias, rmse: float) -> float:
@@ -231,5 +243,5 @@ def _bias(errors: list[Error], rmse: float) -> Bias:
     return estimate([error.time for error in errors], [error.value for error in errors], rmse)
 
 
-def _within(value: float, limit: float) -> float:
+def _clip(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)

@@ -1,89 +1,114 @@
 """Taking a new config and models while the daemon runs, and recording every such change."""
 
+import logging
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import orjson
 
+from milkwatch_edge.config import Config, Table
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.readings.plant import Plant, load_plant
+from milkwatch_edge.interfaces import Context
+from milkwatch_edge.plant import Plant, load_plant
+from milkwatch_edge.readings.instrument import Instrument
 from milkwatch_edge.store.store import Store
 
-AT_START_ONLY = ("state_dir", "node", "mqtt", "metrics", "sparkplug")
+log = logging.getLogger(__name__)
+
+RELOADABLE = ("history", "instruments")  # a change to any other key takes a restart
 
 
 class Reloader:
-    """Loads on a thread of its own, since a loop that stalled would lose its connection."""
+    """Loads a new plant on a thread, since a loop that stalled would lose its connection, and then calls `switch`."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._pool = path, ThreadPoolExecutor(1, "reload")
+    def __init__(self, path: Path, context: Context, switch: Callable[[Plant], None]) -> None:
+        self._path = path
+        self._context = context
+        self._switch = switch
+        self._pool = ThreadPoolExecutor(1, "reload")
         self._loading: Future[Plant] | None = None
-        self._asked = False
+        self._requested = False
+        self._reloads = context.metrics.counter("reloads", "Reloads of the config and models.", "outcome")
+        self._refused = context.metrics.gauge("reload_refused", "1 if the latest reload was refused.")
+        for outcome in ("taken", "refused"):
+            self._reloads.labels(outcome)
 
-    def ask(self) -> None:
-        """The files are read after this call, even if a load is under way."""
-        self._asked = True
+    def request(self) -> None:
+        """Have the files read after this call, even if a load is under way."""
+        self._requested = True
 
-    def poll(self, running: Plant) -> Plant | None:
-        """The new plant, once it is ready. Raises InputError if it is refused."""
+    def poll(self) -> None:
+        """Start a load that is requested, or finish one that is ready."""
         if self._loading and self._loading.done():
-            loading, self._loading = self._loading, None
-            try:
-                plant = loading.result()
-            except Exception as error:  # whatever the files hold, the daemon goes on as it was
-                raise InputError(str(error)) from None
-            check_successor(running, plant)
-            return plant
-        if self._asked and not self._loading:
-            self._asked, self._loading = False, self._pool.submit(load_plant, self._path)
-        return None
+            self._finish(self._loading)
+            self._loading = None
+        elif self._requested and not self._loading:
+            self._requested = False
+            self._loading = self._pool.submit(load_plant, self._path)
+
+    def _finish(self, loading: Future[Plant]) -> None:
+        try:
+            plant = loading.result()
+            check_successor(self._context.plant, plant)
+        except Exception as error:  # whatever the files hold, the daemon goes on as it was
+            log.error("the reload is refused, and the daemon goes on as it was: %s", error)
+            self._context.store.history.audit(None, "reload refused", str(error)[:1000])
+            outcome = "refused"
+        else:
+            self._switch(plant)
+            outcome = "taken"
+        self._refused.set(outcome == "refused")
+        self._reloads.labels(outcome).inc()
 
 
 def check_successor(old: Plant, new: Plant) -> None:
-    """What consumes a target must go on getting it, in the same unit."""
-    for key in AT_START_ONLY:
-        if getattr(old.config, key) != getattr(new.config, key):
+    """Raise InputError unless the new plant can take over: whatever reads a target must go on getting it."""
+    for key in Config.model_fields:
+        if key not in RELOADABLE and getattr(old.config, key) != getattr(new.config, key):
             raise InputError(f"`{key}` has changed, which takes a restart")
-    successors = {instrument.name: instrument for instrument in new.instruments}
-    for before in (instrument for instrument in old.instruments if instrument.name in successors):
-        after = successors[before.name]
-        for name in set(before.outputs) - set(after.outputs):
-            raise InputError(
-                f"{before.name} would lose its target {name!r}; restart the daemon if that is meant"
-            )
-        for name, lost in before.units.items() - after.units.items():
-            raise InputError(
-                f"{before.name} would no longer give {name!r} in {lost}; restart the daemon if that is meant"
-            )
-        for product in after.products.values():
-            for name, unit in (was.units if (was := before.product(product.name)) else {}).items():
-                if name not in product.units or (unit and product.units[name] != unit):
-                    raise InputError(
-                        f"{before.name}: {product.model.id} does not give {name!r}{f' in {unit}' * bool(unit)}; "
-                        "restart the daemon if that is meant"
-                    )
+    for name, before in old.instruments.items():
+        if name in new.instruments and (loss := _loss(before, new.instruments[name])):
+            raise InputError(f"{loss}; restart the daemon if that is meant")
+
+
+def _loss(before: Instrument, after: Instrument) -> str | None:
+    """The first target that would go or change its unit, in words."""
+    if lost := set(before.columns) - set(after.columns):
+        return f"{before.name} would lose its target {min(lost)!r}"
+    for name, unit in before.units.items():
+        if after.units.get(name) != unit:
+            return f"{before.name} would no longer give {name!r} in {unit}"
+    for product in after.products.values():
+        earlier = before.product(product.name)
+        for name, target in earlier.targets.items() if earlier else ():
+            if name not in product.targets or (target.unit and product.targets[name].unit != target.unit):
+                in_unit = f" in {target.unit}" if target.unit else ""
+                return f"{before.name}: {product.model.id} does not give {name!r}{in_unit}"
+    return None
 
 
 def audit_changes(plant: Plant, store: Store) -> None:
-    """Against the plant that the store last saw, in this run or an earlier one."""
-    old = store.recall("settings") or {}
-    store.remember("settings", new := _settings(plant))
+    """Audit each model and key that differs from the plant that the store last saw, in this run or an earlier one."""
+    old = store.get("settings") or {}
+    new = _settings(plant)
+    store.put("settings", new)
     for key in (old | new) if old else [key for key in new if key.startswith("model ")]:
         if old.get(key) != new.get(key):
             kind, place = key.split(" ", 1)
             store.history.audit(
-                None, kind, f"{place}: {str(old.get(key, 'none'))[:200]} to {str(new.get(key, 'none'))[:200]}"
+                None, kind, f"{place}: {old.get(key, 'none')[:200]} to {new.get(key, 'none')[:200]}"
             )
 
 
 def _settings(plant: Plant) -> dict[str, str]:
     """Every model and key as text. The config holds no password, only where to find one."""
     config = plant.config
-    tables = {name: getattr(config, name) for name in ("mqtt", "metrics", "history", "sparkplug")}
+    tables = {name: table for name, table in config if isinstance(table, Table)}
     tables |= {f"instruments.{each.name}": each for each in config.instruments}
     settings = {f"model {place}": model for place, model in plant.models().items()}
     for name, table in tables.items():
-        settings |= _flat(f"config {name}", table.model_dump(warnings=False) if table else {})
+        settings |= _flat(f"config {name}", table.model_dump(warnings=False))
     return settings
 
 

@@ -24,7 +24,7 @@ def notify(message: str) -> None:
 
 
 class Watchdog:
-    """Fed by the working loop itself, so that a loop that hangs is restarted."""
+    """systemd's watchdog. The loop itself feeds it, so that a loop that hangs is restarted."""
 
     def __init__(self) -> None:
         self._interval = float(os.environ.get("WATCHDOG_USEC") or math.inf) / 1e6 / 4
@@ -50,7 +50,8 @@ class _NoRepeats(logging.Filter):
         before = self._seen.pop(record.name, {})
         if record.levelno < logging.WARNING:
             return True
-        now, text = time.monotonic(), record.getMessage()
+        now = time.monotonic()
+        text = record.getMessage()
         seen = self._seen[record.name] = {old: at for old, at in before.items() if now - at < REPEAT_AFTER}
         if text in seen:
             return False
@@ -59,7 +60,7 @@ class _NoRepeats(logging.Filter):
 
 
 class _Journal(logging.Formatter):
-    """The journal adds the time itself, and reads the level from a prefix on each line."""
+    """The format for systemd's journal, which adds the time itself, and reads the level from a prefix on each line."""
 
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"<{PRIORITIES.get(record.levelno, 3)}>"
@@ -67,7 +68,9 @@ class _Journal(logging.Formatter):
 
 
 def start_logging() -> None:
-    handler, stream = logging.StreamHandler(), os.fstat(2)
+    """Log to standard error."""
+    handler = logging.StreamHandler()
+    stream = os.fstat(2)
     if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
         handler.setFormatter(_Journal())
     handler.addFilter(_NoRepeats())

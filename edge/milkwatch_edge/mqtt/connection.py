@@ -4,11 +4,13 @@ Each has a paho client of its own. So paho never sends again by itself what the 
 an acknowledgement cannot reach a connection other than the one that delivered the message.
 """
 
-import select
+import selectors
 import socket
 import ssl
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from paho.mqtt import client as mqtt
@@ -28,56 +30,69 @@ TCP_CORK = getattr(socket, "TCP_CORK", None)
 
 
 class Message(NamedTuple):
-    """`received` is seconds since 1970, `arrived` is on the monotonic clock."""
+    """A PUBLISH packet. It came at `time`, in seconds since 1970, which was `monotonic` on that clock."""
 
     topic: str
     payload: bytes
-    mid: int
+    packet_id: int
     qos: int
     dup: bool
     retain: bool
-    received: float
-    arrived: float
+    time: float
+    monotonic: float
 
 
-class Accepted(NamedTuple):
+class ConnAck(NamedTuple):
+    """The broker has accepted the connection."""
+
     session_present: bool
 
 
-class Subscribed(NamedTuple):
+class SubAck(NamedTuple):
     granted: list[bool]
 
 
-class Answer(NamedTuple):
-    """To a publish. MQTT 3.1.1 has no way to refuse one."""
+class PubAck(NamedTuple):
+    """The answer to a publish. MQTT 3.1.1 has no way to refuse one."""
 
-    mid: int
+    packet_id: int
     refusal: str | None
+    acknowledgements_read: int  # those sent before the publish, which the broker must therefore have read
 
 
 class Closed(NamedTuple):
     reason: str
+    maybe_older_protocol: bool = False  # whether this is how a broker without MQTT 5 would answer
 
 
-Packet = Message | Accepted | Subscribed | Answer | Closed
+type Packet = Message | ConnAck | SubAck | PubAck | Closed
 
 
 class Connection:
-    """Nothing is sent until `flush`. `window` and `largest_packet` are what the broker will take."""
+    """An open connection. Nothing is sent until `flush`, and `receive` never waits.
+
+    `window` and `largest_packet` are what the broker will take. `acknowledgements` counts those that we have sent.
+    """
 
     def __init__(
         self,
         config: MqttConfig,
         credentials: Credentials,
         client_id: str,
-        will: tuple[str, bytes],
+        *,
+        will: tuple[str, bytes] | None = None,
         clean: bool = False,
-    ):
+    ) -> None:
         """Raises OSError if the broker cannot be reached. A `clean` one leaves no session or retained will behind."""
-        self.accepted, self.window, self.largest_packet = False, BATCH, 1 << 28
+        self.accepted = self.closed = False
+        self.window = BATCH
+        self.largest_packet = 1 << 28
+        self.acknowledgements = 0
+        self.in_flight: dict[
+            int, int
+        ] = {}  # by packet identifier: the acknowledgements sent before each publish
         self._packets: list[Packet] = []
-        self._unanswered: set[int] = set()  # paho reports a QoS 0 message as if the broker had answered it
-        self._bytes, self._queued, self._closed = 0, 0, False
+        self._received_bytes = self._unflushed = 0
         self._is_v5 = config.protocol == "5"
         self._client = client = mqtt.Client(
             CallbackAPIVersion.VERSION2,
@@ -89,7 +104,8 @@ class Connection:
         )
         client.connect_timeout = CONNECT_SECONDS
         client.max_inflight_messages = 0
-        client.will_set(*will, qos=1, retain=not clean)
+        if will:
+            client.will_set(*will, qos=1, retain=not clean)
         if config.username:
             client.username_pw_set(config.username, credentials.password)
         if credentials.tls:
@@ -111,76 +127,86 @@ class Connection:
         sock = client.socket()
         assert isinstance(sock, socket.socket)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket = sock
+        self.socket = sock
 
     @property
     def congested(self) -> bool:
         """Whether the socket has not yet taken all that was flushed."""
         return self._client.want_write()
 
-    def receive(self, timeout: float) -> list[Packet]:
-        """All that has arrived, up to a batch, after waiting at most `timeout` for the first of it."""
-        if not self._closed and not (isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()):
-            poll = select.poll()  # `select`, which paho's own loop uses, fails on a descriptor above 1023
-            poll.register(self._socket, select.POLLIN | select.POLLOUT if self.congested else select.POLLIN)
-            poll.poll(1000 * timeout)
-        count = -1
+    @property
+    def buffered(self) -> bool:
+        """Whether `receive` has something to give that the socket will not signal."""
+        return self.closed or (isinstance(self.socket, ssl.SSLSocket) and self.socket.pending() > 0)
+
+    def wait(self, timeout: float) -> list[Packet]:
+        """Flush, wait at most `timeout` for anything to arrive, and receive it."""
+        self.flush()
+        if not self.buffered:
+            with selectors.DefaultSelector() as selector:
+                writing = selectors.EVENT_WRITE if self.congested else 0
+                selector.register(self.socket, selectors.EVENT_READ | writing)
+                selector.select(timeout)
+        return self.receive()
+
+    def receive(self) -> list[Packet]:
+        """All that has arrived, up to a batch."""
         try:
-            while (
-                not self._closed
-                and count < (count := len(self._packets)) < BATCH
-                and self._bytes < BATCH_BYTES
-            ):
+            while not self.closed and len(self._packets) < BATCH and self._received_bytes < BATCH_BYTES:
+                before = len(self._packets)
                 self._client.loop_read()
+                if len(self._packets) == before:
+                    break
             self._client.loop_misc()
         except Exception as error:  # paho raises many kinds at a packet that it cannot parse
             self._end(f"its answer is not valid MQTT ({error!r})")
-        packets, self._packets, self._bytes = self._packets, [], 0
+        packets = self._packets
+        self._packets = []
+        self._received_bytes = 0
         return packets
 
     def subscribe(self, topics: Iterable[str], *, qos: int = 1) -> None:
-        """Do not ask for QoS 2, where paho takes a message off the broker's hands before we have seen it."""
+        """Subscribe. Never ask for QoS 2, where paho acknowledges a message before we have seen it."""
         self._client.subscribe([(topic, qos) for topic in topics])
 
     def unsubscribe(self, topic: str) -> None:
         self._client.unsubscribe(topic)
 
-    def publish(self, topic: str, payload: bytes, retain: bool = False) -> int:
-        """Gives the packet identifier that the answer will carry."""
-        self._queued += 1
-        return self._client.publish(topic, payload, 1, retain).mid
+    def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> int:
+        """Publish at QoS 1. Gives the packet identifier that the PubAck will carry."""
+        self._unflushed += 1
+        packet_id = self._client.publish(topic, payload, 1, retain).mid
+        self.in_flight[packet_id] = self.acknowledgements
+        return packet_id
 
-    def show(self, topic: str, payload: bytes, seconds: int) -> None:
-        """Publish what is only of use now: retained, at QoS 0, and under MQTT 5 with an expiry."""
-        properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
-        properties.MessageExpiryInterval = seconds
-        self._queued += 1
-        self._unanswered.add(
-            self._client.publish(topic, payload, 0, True, properties if self._is_v5 else None).mid
-        )
+    def publish_qos_0(self, topic: str, payload: bytes, *, retain_seconds: int = 0) -> None:
+        """Publish at QoS 0. Only MQTT 5 can limit how long a message is retained."""
+        properties = None
+        if retain_seconds and self._is_v5:
+            properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+            properties.MessageExpiryInterval = retain_seconds
+        self._unflushed += 1
+        self._client.publish(topic, payload, retain=bool(retain_seconds), properties=properties)
 
-    def tell(self, topic: str, payload: bytes) -> None:
-        """Publish at QoS 0, not retained."""
-        self._queued += 1
-        self._unanswered.add(self._client.publish(topic, payload).mid)
-
-    def acknowledge(self, mid: int) -> None:
-        self._queued += 1
-        self._client.ack(mid, 1)
+    def acknowledge(self, packet_id: int) -> None:
+        self._unflushed += 1
+        self.acknowledgements += 1
+        self._client.ack(packet_id, 1)
 
     def flush(self) -> None:
-        if self._closed or not self._client.want_write():
+        """Send what the socket will take."""
+        if self.closed or not self._client.want_write():
             return
         # paho writes each packet by itself. Corked, they leave together, for much less CPU on both sides.
-        cork = TCP_CORK if self._queued > 1 else None
-        self._queued = 0
+        cork = TCP_CORK if self._unflushed > 1 else None
+        self._unflushed = 0
         if cork:
-            self._socket.setsockopt(socket.IPPROTO_TCP, cork, 1)
+            self.socket.setsockopt(socket.IPPROTO_TCP, cork, 1)
         self._client.loop_write()
-        if cork and not self._closed:
-            self._socket.setsockopt(socket.IPPROTO_TCP, cork, 0)
+        if cork and not self.closed:
+            self.socket.setsockopt(socket.IPPROTO_TCP, cork, 0)
 
-    def disconnect(self, with_will: bool = False) -> None:
+    def disconnect(self, *, with_will: bool = False) -> None:
         """Leave on purpose. The broker drops the will, unless asked for it, which only MQTT 5 can do."""
         reason = ReasonCode(PacketTypes.DISCONNECT, "Disconnect with will message")
         self._client.disconnect(reason if with_will and self._is_v5 else None)
@@ -191,56 +217,84 @@ class Connection:
         """Close the socket, and send nothing more."""
         self._end("disconnected")
 
-    def _end(self, reason: str) -> None:
-        if not self._closed:
-            self._closed = True
-            self._socket.close()
-            self._packets.append(Closed(reason))
+    def _end(self, reason: str, *, maybe_older_protocol: bool = False) -> None:
+        if not self.closed:
+            self.closed = True
+            self.socket.close()
+            self._packets.append(Closed(reason, maybe_older_protocol and self._is_v5))
 
     def _on_connect(
         self, _: object, __: object, flags: mqtt.ConnectFlags, reason: ReasonCode, limits: Properties | None
     ) -> None:
         if reason.is_failure:
-            self._end(
-                f"it refused the connection: {reason}{self._hint() if 'protocol' in str(reason) else ''}"
-            )
+            unsupported = reason == "Unsupported protocol version"
+            self._end(f"it refused the connection: {reason}", maybe_older_protocol=unsupported)
             return
         self.accepted = True
         self.window = min(BATCH, getattr(limits, "ReceiveMaximum", BATCH))
         self.largest_packet = getattr(limits, "MaximumPacketSize", self.largest_packet)
-        self._packets.append(Accepted(flags.session_present))
+        self._packets.append(ConnAck(flags.session_present))
 
     def _on_disconnect(
         self, _: object, __: object, flags: mqtt.DisconnectFlags, reason: ReasonCode, ___: object
     ) -> None:
-        said = flags.is_disconnect_packet_from_server or reason != "Unspecified error"
-        self._end(
-            f"the connection closed{f' ({reason})' if said else ''}{'' if self.accepted else self._hint()}"
-        )
+        known = flags.is_disconnect_packet_from_server or reason != "Unspecified error"
+        cause = f" ({reason})" if known else ""
+        self._end(f"the connection closed{cause}", maybe_older_protocol=not self.accepted)
 
-    def _hint(self) -> str:
-        return '; if it does not speak MQTT 5, set protocol = "3.1.1" under [mqtt]' if self._is_v5 else ""
-
-    def _on_message(self, _: object, __: object, got: mqtt.MQTTMessage) -> None:
-        self._bytes += len(got.payload)
+    def _on_message(self, _: object, __: object, message: mqtt.MQTTMessage) -> None:
+        self._received_bytes += len(message.payload)
         self._packets.append(
             Message(
-                got.topic,
-                bytes(got.payload),
-                got.mid,
-                got.qos,
-                got.dup,
-                got.retain,
-                time.time(),
-                time.monotonic(),
+                topic=message.topic,
+                payload=bytes(message.payload),
+                packet_id=message.mid,
+                qos=message.qos,
+                dup=message.dup,
+                retain=message.retain,
+                time=time.time(),
+                monotonic=time.monotonic(),
             )
         )
 
-    def _on_publish(self, _: object, __: object, mid: int, reason: ReasonCode, ___: object) -> None:
-        if mid in self._unanswered:
-            self._unanswered.remove(mid)
-        else:
-            self._packets.append(Answer(mid, str(reason) if reason.is_failure else None))
+    def _on_publish(self, _: object, __: object, packet_id: int, reason: ReasonCode, ___: object) -> None:
+        if packet_id in self.in_flight:  # paho reports a QoS 0 message too, as if the broker had answered it
+            refusal = str(reason) if reason.is_failure else None
+            self._packets.append(PubAck(packet_id, refusal, self.in_flight.pop(packet_id)))
 
     def _on_subscribe(self, _: object, __: object, ___: int, reasons: list[ReasonCode], ____: object) -> None:
-        self._packets.append(Subscribed([not reason.is_failure for reason in reasons]))
+        self._packets.append(SubAck([not reason.is_failure for reason in reasons]))
+
+
+class Connector:
+    """Opens connections on a thread, since looking up a name, connecting and the TLS handshake can each hang."""
+
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        self._connect = connect
+        self._attempt: Future[Connection] | None = None
+        self._retry_at = 0.0
+
+    @property
+    def connecting(self) -> bool:
+        return self._attempt is not None
+
+    def pause(self, seconds: float) -> None:
+        """Make no new attempt for this long."""
+        self._retry_at = time.monotonic() + seconds
+
+    def poll(self) -> Connection | None:
+        """Start an attempt if one is due, and give its connection once it is open. Raises OSError if it failed."""
+        if not self._attempt and time.monotonic() >= self._retry_at:
+            self._attempt = Future()
+            threading.Thread(target=self._run, args=[self._attempt], name="connect", daemon=True).start()
+        if not (self._attempt and self._attempt.done()):
+            return None
+        attempt = self._attempt
+        self._attempt = None
+        return attempt.result()
+
+    def _run(self, attempt: Future[Connection]) -> None:
+        try:
+            attempt.set_result(self._connect())
+        except Exception as error:
+            attempt.set_exception(error)

@@ -11,6 +11,8 @@ from milkwatch_edge.errors import InputError
 
 @dataclass(frozen=True)
 class Credentials:
+    """The password, and the TLS settings with any client certificate."""
+
     password: str | None = field(repr=False)
     tls: ssl.SSLContext | None
 

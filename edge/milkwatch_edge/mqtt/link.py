@@ -1,4 +1,4 @@
-"""The lasting tie to the broker: reconnecting, subscribing, the status topic, and where the backlog ends.
+"""The daemon's session with the broker: reconnecting, subscribing, the status topic, and where the backlog ends.
 
 The daemon subscribes to its own status. The status that it publishes on connecting joins the end of
 the broker's queue, so whatever arrives before it has been waiting there.
@@ -11,213 +11,239 @@ import logging
 import math
 import re
 import secrets
-import socket
+import select
 import time
-import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import orjson
 
-from milkwatch_edge.config import Config
-from milkwatch_edge.mqtt.connection import Accepted, Answer, Closed, Connection, Message, Subscribed
-from milkwatch_edge.outputs.metrics import Metrics
-from milkwatch_edge.readings.plant import Plant
+from milkwatch_edge.config import MqttConfig
+from milkwatch_edge.metrics import Metrics
+from milkwatch_edge.mqtt.connection import Closed, ConnAck, Connection, Connector, Message, PubAck, SubAck
+from milkwatch_edge.mqtt.credentials import Credentials
 from milkwatch_edge.store.store import Store
 
 log = logging.getLogger(__name__)
 
 DROPS_TOPIC = "$SYS/broker/publish/messages/dropped"
 RETRY_SECONDS = 0.5
-MARK_AGAIN_SECONDS = 1.0
-FAREWELL_SECONDS = 1.0
-RIVAL_SECONDS = 1.0  # two daemons with one client id take the connection from each other this often
+CONNECTING_SECONDS = 0.005  # between looks at an attempt to connect
+REPEAT_STATUS_SECONDS = 1.0
+CLOSE_SECONDS = 1.0
+TAKEOVER_SECONDS = 1.0  # two daemons with one client id take the connection from each other this often
 
 
 class CaughtUp(NamedTuple):
     """Everything that was waiting at the broker has arrived."""
 
 
-class Dropped(NamedTuple):
-    """The messages that the broker has dropped since it started, for any of its clients."""
-
-    total: int
-
-
-Notice = Message | Answer | Accepted | CaughtUp | Dropped | Closed
-
-
-def node_name(config: Config, store: Store) -> str:
-    """Names the session, so it must outlast a change of host name and differ between daemons."""
-    if config.node:
-        return config.node
-    if not (name := store.recall("node")):
-        setting = repr((config.state_dir.resolve(), sorted(each.name for each in config.instruments)))
-        host = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0])
-        name = f"{host}-{zlib.crc32(setting.encode()):08x}"
-        store.remember("node", name)
-        store.commit()
-    return str(name)
-
-
 class Link:
-    """While `behind` is true, a message that arrives has been waiting at the broker.
+    """A persistent session, over one connection after another. Call `reconfigure` before the first `poll`."""
 
-    `refused` has the topics whose subscription the broker refused. It is replaced whole, for other threads to read.
-    """
-
-    def __init__(self, plant: Plant, node: str, metrics: Metrics) -> None:
-        self.connection: Connection | None = None
-        self.behind = False
+    def __init__(self, config: MqttConfig, node: str, store: Store, metrics: Metrics) -> None:
+        self.client_id = config.client_id or f"milkwatch-{node}"
         self.status_topic = f"milkwatch/edge/{node}/status"
-        self.client_id = plant.config.mqtt.client_id or f"milkwatch-{node}"
-        self._plant, self._node, self._metrics = plant, node, metrics
-        self._broker, self._topics = plant.config.mqtt.url, [*plant.inputs(), self.status_topic]
-        self._asked: deque[list[str]] = deque()  # the topics of each subscription that is not yet answered
-        self.refused: frozenset[str] = frozenset()
+        self.connection: Connection | None = None
+        self.behind = False  # whether a message that arrives now has been waiting at the broker
+        self.refused: set[str] = set()  # the topics whose subscription the broker refused
+        self.pubacks: list[PubAck] = []  # to other publishes than the status; whoever publishes clears it
+        self._config = config
+        self._node = node
+        self._store = store
+        self._connector = Connector(self._connect)
+        self._subscribing: deque[list[str]] = deque()  # the topics of each SUBSCRIBE that is not yet answered
         self._may_ask_drops = True
-        self._asked_drops = False
+        self._asked_drops = self._announced = False
+        self._accepted_at = -math.inf
+        self._heard_at = 0.0  # when the latest message other than the status came
         self._offline = orjson.dumps({"state": "offline", "node": node})
-        self._retry_at, self._accepted_at = 0.0, -math.inf
         self._online = b""  # the latest status; empty until subscribed
-        self._marks: dict[int, float] = {}  # when each unanswered status was sent
-        self._marked_at = self._heard_at = 0.0
-        self._marks_answered = 0
-        self._announced = False
+        self._status_sent: dict[int, float] = {}  # when each unanswered status was sent, by packet identifier
+        self._status_sent_at = 0.0
+        self._status_answers = 0
 
-    def poll(self, timeout: float) -> Iterator[Notice]:
-        """What has happened, in order, all of it on one connection."""
+        metrics.gauge("broker_connected", "1 while connected to the broker.").set_function(
+            lambda: self.connected
+        )
+        refused = metrics.gauge("refused_subscriptions", "Topics the broker would not subscribe to.")
+        refused.set_function(lambda: len(self.refused))
+        self._lost_sessions = metrics.counter(
+            "lost_sessions", "Times that the broker had forgotten the session."
+        )
+        self._drops = metrics.counter(
+            "broker_drops", "Messages that the broker dropped, for any of its clients."
+        )
+
+    @property
+    def connected(self) -> bool:
+        return self._accepted_at > -math.inf
+
+    def reconfigure(
+        self, credentials: Credentials, *, topics: list[str], added: list[str], models: Mapping[str, str]
+    ) -> None:
+        """Subscribe to `topics` on each connection, and to those `added` now. The status names the `models`."""
+        self._credentials = credentials
+        self._topics = [*topics, self.status_topic]
+        self._models = models
+        if added and self.connected:
+            self._subscribe(added)
+        elif self._online:
+            self._new_status()
+
+    def prepare_wait(self, poll: select.poll) -> float:
+        """Flush, and register the socket. Gives the most seconds that the caller may wait for it."""
+        if not (connection := self.connection):
+            return CONNECTING_SECONDS if self._connector.connecting else RETRY_SECONDS
+        connection.flush()
+        if connection.buffered:
+            return 0.0
+        poll.register(connection.socket, select.POLLIN | (select.POLLOUT if connection.congested else 0))
+        return math.inf
+
+    def poll(self) -> Iterator[Message | PubAck | ConnAck | CaughtUp | Closed]:
+        """What has happened, in order, all of it on one connection. It never waits."""
         if not self.connection:
-            self._connect(timeout)
+            try:
+                self.connection = self._connector.poll()
+            except OSError as error:
+                self._closed(Closed(str(error)))
             return
-        for packet in self.connection.receive(timeout):
-            if isinstance(packet, Message) and packet.topic == DROPS_TOPIC:
-                if re.fullmatch(rb"\d{1,18}", packet.payload):
-                    yield Dropped(int(packet.payload))
-            elif isinstance(packet, Message):
-                yield packet
-                if packet.topic != self.status_topic:
-                    self._heard_at = packet.arrived
-                elif self.behind and packet.payload == self._online and not packet.retain:
-                    self.behind = False
-                    yield CaughtUp()
-            elif isinstance(packet, Answer):
-                if packet.mid not in self._marks:
-                    yield packet
-                elif self._mark_answered(packet):
-                    self.behind = False
-                    yield CaughtUp()
-            elif isinstance(packet, Subscribed):
+        for packet in self.connection.receive():
+            if isinstance(packet, SubAck):
                 self._subscribed(packet)
-            elif isinstance(packet, Accepted):
-                self.behind, self._accepted_at = packet.session_present, time.monotonic()
-                self._metrics.connected.set(1)
-                self._asked = deque([self._topics])
-                self._asked_drops = False
-                self.connection.subscribe(self._topics)
-                yield packet
-            else:
-                self._closed(packet.reason)
-                yield packet
-                return
-        if self.behind and self._online and time.monotonic() - self._marked_at > MARK_AGAIN_SECONDS:
-            self._mark()
+                continue
+            if isinstance(packet, Message) and packet.topic == DROPS_TOPIC:
+                self._count_drops(packet.payload)
+                continue
+            if isinstance(packet, ConnAck):
+                self._accepted(packet)
+            elif isinstance(packet, Closed):
+                self._closed(packet)
+            yield packet
+            if isinstance(packet, Message | PubAck) and self._ends_backlog(packet) and self.behind:
+                self.behind = False
+                yield CaughtUp()
+        if self.behind and self._online and time.monotonic() - self._status_sent_at > REPEAT_STATUS_SECONDS:
+            self._publish_status()
         if self._may_ask_drops and not self._asked_drops and self._announced and not self.behind:
             self._asked_drops = True
-            self._asked.append([DROPS_TOPIC])
-            self.connection.subscribe([DROPS_TOPIC], qos=0)
-
-    def take(self, plant: Plant) -> None:
-        """Subscribe to a new plant's new topics, and announce its models.
-
-        A topic that gains an instrument counts as new, so that the broker repeats its retained state.
-        """
-        had = self._plant.inputs()
-        added = [topic for topic, names in plant.inputs().items() if {*names} - {*had.get(topic, ())}]
-        self._plant, self._topics = plant, [*plant.inputs(), self.status_topic]
-        if added and self.connection and self.connection.accepted:
-            self._asked.append(added)
-            self.connection.subscribe(added)
-        elif self._online:
-            self._new_mark()
+            self._subscribe([DROPS_TOPIC], qos=0)
 
     def fall_behind(self) -> None:
         """The daemon has been held up, so messages have been waiting even though it stayed connected."""
         if self._online:
             self.behind = True
-            self._new_mark()
+            self._new_status()
 
     def close(self) -> None:
+        """Publish the offline status, and disconnect."""
         if not (connection := self.connection):
             return
         if connection.accepted:
-            mid = connection.publish(self.status_topic, self._offline, retain=True)
-            deadline, answered = time.monotonic() + FAREWELL_SECONDS, False
-            while not answered and time.monotonic() < deadline:
-                connection.flush()
-                answered = any(
-                    isinstance(packet, Closed) or (isinstance(packet, Answer) and packet.mid == mid)
-                    for packet in connection.receive(0.05)
-                )
+            packet_id = connection.publish(self.status_topic, self._offline, retain=True)
+            deadline = time.monotonic() + CLOSE_SECONDS
+            while packet_id in connection.in_flight and not connection.closed and time.monotonic() < deadline:
+                connection.wait(CLOSE_SECONDS / 10)
         connection.disconnect()
 
-    def _connect(self, timeout: float) -> None:
-        if (wait := self._retry_at - time.monotonic()) > 0:
-            time.sleep(min(wait, timeout))
-            return
-        will = (self.status_topic, self._offline)
-        try:
-            self.connection = Connection(
-                self._plant.config.mqtt, self._plant.credentials, self.client_id, will
-            )
-        except OSError as error:
-            self._closed(str(error))
+    def _connect(self) -> Connection:
+        return Connection(
+            self._config, self._credentials, self.client_id, will=(self.status_topic, self._offline)
+        )
 
-    def _closed(self, reason: str) -> None:
-        brief = time.monotonic() - self._accepted_at < RIVAL_SECONDS
-        hint = f"; if this repeats, does another daemon connect as {self.client_id}?" if brief else ""
-        log.warning("no connection to the broker at %s: %s; trying again%s", self._broker, reason, hint)
-        self._metrics.connected.set(0)
-        if [DROPS_TOPIC] in self._asked:  # some brokers refuse a subscription by hanging up
+    def _accepted(self, connack: ConnAck) -> None:
+        self._accepted_at = time.monotonic()
+        self.behind = connack.session_present
+        if self._store.get("session") != self.client_id:
+            self._store.put("session", self.client_id)
+        elif not connack.session_present:
+            log.error("the broker has lost our session, and with it any spectra sent while we were away")
+            self._lost_sessions.inc()
+        self._subscribe(self._topics)
+
+    def _closed(self, closed: Closed) -> None:
+        hint = ""
+        if closed.maybe_older_protocol:
+            hint = '; if it does not speak MQTT 5, set protocol = "3.1.1" under [mqtt]'
+        elif time.monotonic() - self._accepted_at < TAKEOVER_SECONDS:
+            hint = f"; if this repeats, does another daemon connect as {self.client_id}?"
+        log.warning(
+            "no connection to the broker at %s: %s; trying again%s", self._config.url, closed.reason, hint
+        )
+        if [DROPS_TOPIC] in self._subscribing:  # some brokers refuse a subscription by hanging up
             self._may_ask_drops = False
-        self.connection, self._online, self._marks, self._announced = None, b"", {}, False
-        self._retry_at, self._accepted_at = time.monotonic() + RETRY_SECONDS, -math.inf
+        self.connection = None
+        self._accepted_at = -math.inf
+        self._asked_drops = self._announced = False
+        self._online = b""
+        self._subscribing.clear()
+        self._status_sent.clear()
+        self._connector.pause(RETRY_SECONDS)
 
-    def _subscribed(self, answer: Subscribed) -> None:
-        topics = self._asked.popleft()
+    def _subscribe(self, topics: list[str], qos: int = 1) -> None:
+        assert self.connection
+        self._subscribing.append(topics)
+        self.connection.subscribe(topics, qos=qos)
+
+    def _subscribed(self, suback: SubAck) -> None:
+        topics = self._subscribing.popleft()
         if topics == [DROPS_TOPIC]:
             return
-        refused = [topic for topic, granted in zip(topics, answer.granted, strict=False) if not granted]
+        refused = [topic for topic, granted in zip(topics, suback.granted, strict=False) if not granted]
         for topic in refused:
             log.error("the broker refused the subscription to %r; allow it, then restart this daemon", topic)
         self.refused = self.refused.difference(topics).union(refused).intersection(self._topics)
-        self._metrics.refused_subscriptions.set(len(self.refused))
-        self._new_mark()
+        self._new_status()
 
-    def _new_mark(self) -> None:
-        models = self._plant.models()
-        status = {"state": "online", "node": self._node, "instruments": models, "mark": secrets.token_hex(4)}
-        self._online, self._marks_answered = orjson.dumps(status), 0
-        self._mark()
+    def _count_drops(self, payload: bytes) -> None:
+        """The total is stored, as most drops happen while the daemon is away. It falls if the broker restarts."""
+        if not re.fullmatch(rb"\d{1,18}", payload):
+            return
+        total, before = int(payload), self._store.get("broker drops") or 0
+        self._store.put("broker drops", total, can_wait=True)
+        if new := total - before if total >= before else total:
+            log.error("the broker has dropped messages from a full queue; its own log names the client")
+            self._drops.inc(new)
 
-    def _mark(self) -> None:
+    def _new_status(self) -> None:
+        status = {
+            "state": "online",
+            "node": self._node,
+            "instruments": self._models,
+            "mark": secrets.token_hex(4),
+        }
+        self._online = orjson.dumps(status)
+        self._status_answers = 0
+        self._publish_status()
+
+    def _publish_status(self) -> None:
         assert self.connection
-        self._marked_at = time.monotonic()
-        self._marks[self.connection.publish(self.status_topic, self._online, retain=True)] = self._marked_at
+        self._status_sent_at = time.monotonic()
+        packet_id = self.connection.publish(self.status_topic, self._online, retain=True)
+        self._status_sent[packet_id] = self._status_sent_at
 
-    def _mark_answered(self, answer: Answer) -> bool:
-        """Whether the backlog is over though the status never came back, through an ACL or a full queue.
+    def _ends_backlog(self, packet: Message | PubAck) -> bool:
+        """Take note of a packet, and say whether it shows that nothing waits at the broker any more.
 
-        It is over if the broker had nothing to deliver during the whole round trip of a repeated status.
+        The latest status coming back shows that. An ACL or a full queue may keep it from coming back, so the backlog is
+        also over if the broker had nothing to deliver during the whole round trip of a repeated status.
         """
-        sent = self._marks.pop(answer.mid)
-        self._marks_answered += 1
-        if answer.refusal:
-            log.error("the broker refused the status on %r: %s", self.status_topic, answer.refusal)
+        if isinstance(packet, Message):
+            if packet.topic == self.status_topic:
+                return packet.payload == self._online and not packet.retain
+            self._heard_at = packet.monotonic
+            return False
+        if (sent_at := self._status_sent.pop(packet.packet_id, None)) is None:
+            self.pubacks.append(packet)
+            return False
+        self._status_answers += 1
+        if packet.refusal:
+            log.error("the broker refused the status on %r: %s", self.status_topic, packet.refusal)
         if not self._announced:
             self._announced = True
             log.info(
-                "subscribed to %d topics at %s as %s", len(self._topics) - 1, self._broker, self.client_id
+                "subscribed to %d topics at %s as %s", len(self._topics) - 1, self._config.url, self.client_id
             )
-        return self.behind and self._marks_answered > 1 and self._heard_at < sent
+        return self._status_answers > 1 and self._heard_at < sent_at

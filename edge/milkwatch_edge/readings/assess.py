@@ -1,4 +1,4 @@
-"""From the spectra that arrived together to their verdicts, with one run of each model."""
+"""The model's verdict on each spectrum of a batch: choose its product, align it, and run each model once."""
 
 import logging
 from collections import defaultdict
@@ -8,59 +8,84 @@ from typing import NamedTuple
 import numpy as np
 
 from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import AxisError
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import Verdict, bad
-from milkwatch_edge.mqtt.connection import Message
-from milkwatch_edge.readings.payload import Reading, decode
-from milkwatch_edge.readings.plant import Instrument
+from milkwatch_edge.readings.events import Spectrum
+from milkwatch_edge.readings.instrument import Instrument, Product
 from milkwatch_edge.readings.state import State
 
 log = logging.getLogger(__name__)
 
-# An exception that escaped would meet the same message after every restart, so none may.
-FAILED = bad("internal", "milkwatch failed on this message; see the daemon's log")
+# An exception that escaped would meet the same spectrum after every restart, so none may.
+INTERNAL = bad("internal", "milkwatch failed on this message; see the daemon's log")
+NO_PRODUCT = bad("product", "neither the spectrum nor the line's state names a product that the config has")
 
 
-class Assessed(NamedTuple):
-    reading: Reading
+class Assessment(NamedTuple):
+    """What the models make of a spectrum."""
+
+    spectrum: Spectrum
+    product_name: str | None  # the spectrum's own, or else the line's
+    product: Product | None  # None if the config has none of that name
+    aligned: Floats | None  # [channels], on the model's axis
     verdict: Verdict
-    shadow: Verdict | None
+    shadow: Verdict | None = None
 
 
-def assess_batch(batch: Sequence[tuple[Instrument, State, Message]]) -> list[Assessed]:
-    """For each message, in the same order."""
-    readings = [_decode(*each) for each in batch]
-    verdicts: dict[tuple[int, bool], Verdict] = {}  # by row, and whether it is the shadow's
-    waiting: dict[Model, dict[tuple[int, bool], Floats]] = defaultdict(dict)
-    for row, ((_, state, _), reading) in enumerate(zip(batch, readings, strict=True)):
-        if state.mode != "production":
-            verdicts[row, False] = bad(state.mode, f"the line's state is {state.mode}")
-        elif isinstance(reading.spectrum, Verdict):
-            verdicts[row, False] = reading.spectrum
-        elif product := reading.product:
-            waiting[product.model][row, False] = reading.spectrum
+def assess(batch: Sequence[tuple[Instrument, State, Spectrum]]) -> list[Assessment]:
+    """An assessment of each spectrum, in the same order."""
+    prepared = []
+    inputs: dict[Model, dict[tuple[int, str], Floats]] = defaultdict(dict)  # by row and role
+    for row, (instrument, state, spectrum) in enumerate(batch):
+        name = state.product if spectrum.product is None else spectrum.product or None
+        product = instrument.product(name)
+        aligned = _aligned(spectrum, state, product)
+        prepared.append((spectrum, name, product, aligned))
+        if product and not isinstance(aligned, Verdict):
+            inputs[product.model][row, "active"] = aligned
             if product.shadow:
-                waiting[product.shadow][row, True] = product.to_shadow(reading.spectrum)
-    for model, spectra in waiting.items():
-        verdicts.update(zip(spectra, _assess(model, list(spectra.values())), strict=True))
+                inputs[product.shadow][row, "shadow"] = product.to_shadow(aligned)
+    verdicts: dict[tuple[int, str], Verdict] = {}
+    for model, spectra in inputs.items():
+        verdicts.update(zip(spectra, _run(model, list(spectra.values())), strict=True))
     return [
-        Assessed(each, verdicts[row, False], verdicts.get((row, True))) for row, each in enumerate(readings)
+        Assessment(spectrum, name, product, aligned=None, verdict=aligned)
+        if isinstance(aligned, Verdict)
+        else Assessment(
+            spectrum, name, product, aligned, verdicts[row, "active"], verdicts.get((row, "shadow"))
+        )
+        for row, (spectrum, name, product, aligned) in enumerate(prepared)
     ]
 
 
-def _decode(instrument: Instrument, state: State, message: Message) -> Reading:
+def _aligned(spectrum: Spectrum, state: State, product: Product | None) -> Floats | Verdict:
+    """The spectrum on its model's axis, or else the `bad` verdict that says why no model is run on it."""
+    if state.mode != "production":
+        return bad(state.mode, f"the line's state is {state.mode}")
+    if isinstance(spectrum.values, Verdict):
+        return spectrum.values
+    if not product:
+        return NO_PRODUCT
     try:
-        return decode(instrument, state.product, message.topic, message.payload, message.received)
+        aligned = product.align(spectrum.values, spectrum.axis)
+    except AxisError as error:
+        return bad("axis", str(error))
     except Exception:
-        log.exception("%s: cannot decode a message", instrument.name)
-        return Reading(FAILED)
+        log.exception("%s: cannot align a spectrum", spectrum.instrument)
+        return INTERNAL
+    # The model refuses what it sees itself, but alignment may have left the faulty channel out.
+    if aligned is not spectrum.values and not np.isfinite(spectrum.values).all():
+        return bad("non_finite", "the spectrum holds NaN or infinity")
+    return aligned
 
 
-def _assess(model: Model, spectra: list[Floats]) -> list[Verdict]:
+def _run(model: Model, spectra: list[Floats]) -> list[Verdict]:
+    """If the batch fails, each spectrum is run alone, so that one fault costs one reading."""
     try:
         return model.assess(np.array(spectra))
     except Exception:
         if len(spectra) > 1:
-            return [_assess(model, [spectrum])[0] for spectrum in spectra]
+            return [_run(model, [spectrum])[0] for spectrum in spectra]
         log.exception("%s failed on a spectrum", model.id)
-        return [FAILED]
+        return [INTERNAL]

@@ -1,68 +1,98 @@
-"""The result message: one for every spectrum."""
+"""A reading's result, and its form as JSON. The `result` topic and the history both hold that form."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Self
 
 import orjson
 
 from milkwatch_edge.formats.times import format_time
-from milkwatch_edge.model.verdict import Verdict
-from milkwatch_edge.readings.payload import Reading
-from milkwatch_edge.readings.plant import Instrument
+from milkwatch_edge.model.verdict import Band, Quality
+
+OPTIONAL = (
+    "classes",
+    "product",
+    "raw_values",
+    "alarms",
+    "seq",
+    "bands",
+    "detail",
+)  # left out of JSON if unset
 
 
-def compact(value: object) -> bytes:
-    """As JSON, to keep for a while: orjson's own buffer is several times larger."""
-    return bytes(memoryview(orjson.dumps(value)))
+@dataclass(frozen=True)
+class Identified:
+    """A class column's answer: the likeliest class, or None for an unknown spectrum, and its probability."""
+
+    label: str | None
+    probability: float
 
 
 class Result(NamedTuple):
-    instrument: Instrument
+    """What one spectrum gave. docs/mqtt.md describes each field. Times are seconds since 1970."""
+
     uid: str
+    id: str | None
+    instrument: str
+    model: str | None
+    time: float | None
     received: float
-    reading: Reading
-    verdict: Verdict
+    quality: Quality
+    reasons: tuple[str, ...]
+    values: Mapping[str, float] = {}
+    intervals: Mapping[str, tuple[float, float]] = {}
+    t2: float | None = None
+    t2_limit: float | None = None
+    q: float | None = None
+    q_limit: float | None = None
+    classes: Mapping[str, Identified] | None = None
+    product: str | None = None
     raw_values: Mapping[str, float] | None = None
     alarms: tuple[str, ...] = ()
+    seq: int | None = None
+    bands: tuple[Band, ...] = ()
+    detail: str | None = None
 
-    def encode(self) -> bytes:
-        reading, verdict, model = (
-            self.reading,
-            self.verdict,
-            self.reading.product and self.reading.product.model,
-        )
-        limits = model.card.limits if model and verdict.quality != "bad" else None
-        message: dict[str, object] = {
-            "uid": self.uid,
-            "id": reading.id,
-            "instrument": self.instrument.name,
-            "model": model and model.id,
-            "time": None if reading.time is None else format_time(reading.time),
-            "received": format_time(round(self.received, 3)),
-            "quality": verdict.quality,
-            "reasons": verdict.reasons,
-            "values": verdict.values,
-            "intervals": verdict.intervals,
-            "t2": verdict.t2,
-            "t2_limit": limits and limits.t2,
-            "q": verdict.q,
-            "q_limit": limits and limits.q,
-        }
-        if classes := model and model.card.classes:
-            found = verdict.classification
-            message["classes"] = (
-                {classes.name: {"label": found.label, "probability": found.probability}} if found else {}
-            )
-        if reading.product_name is not None:
-            message["product"] = reading.product_name
-        if self.raw_values is not None:
-            message["raw_values"] = self.raw_values
-        if self.alarms:
-            message["alarms"] = self.alarms
-        if reading.seq is not None:
-            message["seq"] = reading.seq
-        if verdict.bands:
-            message["bands"] = verdict.bands
-        if verdict.detail:
-            message["detail"] = verdict.detail
-        return compact(message)
+    @property
+    def measured(self) -> float:
+        """The instrument's time, or else that of arrival."""
+        return self.received if self.time is None else self.time
+
+    @property
+    def ratios(self) -> dict[str, float]:
+        """`t2` and `q`, each over its limit. A `bad` result has neither."""
+        if self.t2 is None or self.q is None or not (self.t2_limit and self.q_limit):
+            return {}
+        return {"t2": self.t2 / self.t2_limit, "q": self.q / self.q_limit}
+
+    @property
+    def labels(self) -> dict[str, str | None]:
+        """The class in each class column."""
+        return {column: found.label for column, found in (self.classes or {}).items()}
+
+    def to_json(self) -> bytes:
+        message = self._asdict()
+        message["time"] = None if self.time is None else format_time(self.time)
+        message["received"] = format_time(round(self.received, 3))
+        for name in OPTIONAL:
+            if message[name] is None or message[name] == ():
+                del message[name]
+        return bytes(memoryview(orjson.dumps(message)))  # a copy: orjson's own buffer is several times larger
+
+    @classmethod
+    def from_json(cls, content: bytes) -> Self:
+        """The inverse of `to_json`. Raises ValueError for anything else."""
+        try:
+            message = orjson.loads(content)
+            for name in ("time", "received"):
+                message[name] = message[name] and datetime.fromisoformat(message[name]).timestamp()
+            for name in ("reasons", "alarms"):
+                message[name] = tuple(message.get(name, ()))
+            message["intervals"] = {name: tuple(ends) for name, ends in message["intervals"].items()}
+            message["bands"] = tuple(map(tuple, message.get("bands", ())))
+            if "classes" in message:
+                message["classes"] = {name: Identified(**found) for name, found in message["classes"].items()}
+            return cls(**message)
+        except (TypeError, KeyError, AttributeError) as error:
+            raise ValueError(f"it is no result: {error!r}") from None

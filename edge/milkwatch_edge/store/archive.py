@@ -18,14 +18,16 @@ READINGS_PER_FILE = 128  # part of the format: a file is named after the first n
 HEADER = struct.Struct("<II")  # after the reading's uid and a newline: the length and CRC-32 of what follows
 
 
-class Filed(NamedTuple):
+class StoredSpectrum(NamedTuple):
+    """A reading's number and uid, and its spectrum as little-endian float32."""
+
     number: int
     uid: str
     float32: bytes
 
 
 class Archive:
-    """For the one daemon that writes it."""
+    """Writes and deletes the files of spectra. Only the daemon has one."""
 
     @file_errors()
     def __init__(self, state_dir: Path) -> None:
@@ -35,7 +37,7 @@ class Archive:
         self._sizes = dict(sorted((int(path.stem), path.stat().st_size) for path in files))
         self._size = sum(self._sizes.values())
 
-    def append(self, spectra: Iterable[Filed]) -> None:
+    def append(self, spectra: Iterable[StoredSpectrum]) -> None:
         for first, group in groupby(spectra, lambda each: _first(each.number)):
             parts = []
             for _, uid, content in group:
@@ -74,18 +76,21 @@ class Archive:
             self._size -= self._sizes.pop(first)
 
 
-class Shelf:
+class SpectrumReader:
     """Reads an archive as it is now, quickest in order of number."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._loaded, self._content = folder, -1, b""
+        self._folder = folder
+        self._loaded = -1  # the file whose content is held
+        self._content = b""
 
     @file_errors()
     def get(self, number: int, uid: str) -> bytes | None:
-        """It is found by its uid, so what a crash has left half written hides nothing that follows."""
+        """A spectrum, if it is there and whole. It is found by its uid, so a torn one hides none that follows."""
         if (first := _first(number)) != self._loaded:
             try:
-                self._loaded, self._content = first, _path(self._folder, first).read_bytes()
+                self._content = _path(self._folder, first).read_bytes()
+                self._loaded = first
             except FileNotFoundError:
                 return None
         mark = f"{uid}\n".encode()

@@ -16,25 +16,27 @@ from typing import Any
 import orjson
 
 from milkwatch_edge.store.archive import FOLDER
-from milkwatch_edge.store.history import Entry, write_entries
+from milkwatch_edge.store.history import AuditEntry, write_entries
 from milkwatch_edge.store.schema import FILE, Damaged, checksum, file_errors, insert, open_database, read_only
 
 log = logging.getLogger(__name__)
 
 ASIDE = "damaged-"
-UNFINISHED, SAVED = f"new-{FILE}", f"saved-{FILE}"  # the store that will take the damaged one's place
+# The store that will take the damaged one's place, while it is written and once it is whole.
+UNFINISHED = f"new-{FILE}"
+SAVED = f"saved-{FILE}"
 SUFFIXES = ("-wal", "-shm", "")
 WAL_MAGIC = bytes.fromhex("377f06")
 
 
 def verify(name: object, content: object, stored: object) -> None:
-    """A row of the outbox or the memory."""
+    """Raise Damaged unless a row of the outbox or of the named values has its checksum."""
     if not (isinstance(name, str) and isinstance(content, bytes) and checksum(name, content) == stored):
         raise Damaged(f"what it holds for {name!r} fails its checksum")
 
 
 def verify_files(folder: Path) -> None:
-    """SQLite would take an empty file for a new store, and a garbled log for an empty one."""
+    """Raise Damaged for an empty file or a garbled log, which SQLite would take for a new store or an empty log."""
     wal = folder / f"{FILE}-wal"
     has_spectra = _exists(folder / FOLDER) and any((folder / FOLDER).iterdir())
     if not _size(folder / FILE) and (_size(wal) or has_spectra):
@@ -55,7 +57,7 @@ def is_damage(error: BaseException) -> bool:
 
 
 def fails_check(folder: Path) -> bool:
-    """A damaged row can cause any error at all in the code that reads it. This reads the whole file."""
+    """Whether SQLite's check of the whole file fails. A damaged row can cause any error in the code that reads it."""
     try:
         with read_only(folder) as db:
             return bool(db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",))
@@ -82,7 +84,7 @@ def set_aside(folder: Path, cause: BaseException) -> None:
                 _salvage(old, new)
         (results,) = new.execute("SELECT count(*) FROM outbox").fetchone()
         detail = f"{cause}; {results} undelivered results are saved from it"
-        write_entries(new, "audit", [Entry(time.time(), None, "store damaged", detail)])
+        write_entries(new, "audit", [AuditEntry(time.time(), None, "store damaged", detail)])
         new.commit()
         new.execute("PRAGMA journal_mode = DELETE")  # folds the log in, or fails: closing would not say
     log.error("the store is damaged: %s", detail)
@@ -92,7 +94,7 @@ def set_aside(folder: Path, cause: BaseException) -> None:
 
 @file_errors()
 def finish_setting_aside(folder: Path) -> None:
-    """Also at each start, as a crash may have come between two of these steps."""
+    """Swap the saved store in. It is called at each start too, as a crash may come between two of its steps."""
     if not _exists(folder / SAVED):
         return
     names = (FOLDER, *(FILE + suffix for suffix in SUFFIXES))
@@ -105,7 +107,7 @@ def finish_setting_aside(folder: Path) -> None:
 
 
 def _salvage(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
-    """Rows of version 1 have no checksum, or got theirs after the damage, so they must be JSON too."""
+    """Copy the sound rows. They must be JSON too: those of version 1 may have got their checksum after the damage."""
     for table, key, width in (("outbox", "number", 3), ("memory", "name", 2)):
         for row in _readable(old, table, key):
             with suppress(TypeError, AttributeError, orjson.JSONDecodeError):
@@ -117,10 +119,11 @@ def _salvage(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
 
 
 def _readable(db: sqlite3.Connection, table: str, key: str) -> Iterator[tuple[Any, ...]]:
-    """Row by row, from each end up to the damage."""
+    """A table's rows, read one by one from each end up to the damage."""
     for beyond, order, start in ((">", "ASC", -1), ("<", "DESC", b"")):  # SQLite sorts numbers, text, bytes
         query = f"SELECT * FROM {table} WHERE {key} {beyond} ? ORDER BY {key} {order} LIMIT 1"
-        seen, row = set(), (start,)
+        seen = set()
+        row = (start,)
         with suppress(sqlite3.Error):
             db.execute("PRAGMA writable_schema = ON")  # or SQLite reads nothing of a file that is cut short
             while (row := db.execute(query, row[:1]).fetchone()) and row[0] not in seen:

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 
-import orjson
-
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisError, alignment
 from milkwatch_edge.config import CONTROL
@@ -18,7 +16,7 @@ from milkwatch_edge.formats.cells import Cell, key
 from milkwatch_edge.formats.files import Kind
 from milkwatch_edge.formats.table import PlainTable
 from milkwatch_edge.formats.times import format_time
-from milkwatch_edge.store.history import Row, axis_of, spectra
+from milkwatch_edge.store.history import Record, axis_of, read_spectra
 
 log = logging.getLogger(__name__)
 
@@ -30,29 +28,29 @@ EXPORT = Kind("export", lambda file: file.read(len(HEADER_START)) == HEADER_STAR
 
 
 def exported(
-    db: sqlite3.Connection, state_dir: Path, instrument: str, product: str | None, everything: bool
+    db: sqlite3.Connection, state_dir: Path, instrument: str, *, product: str | None, tested_only: bool
 ) -> PlainTable:
     """A row for each reading, on the axis of the latest one's model. `sample` is its uid."""
 
-    def chosen() -> Iterator[tuple[Row, Floats]]:
-        return (
-            pair
-            for pair in spectra(db, state_dir, instrument, not everything)
-            if product in (None, pair[0].product)
-        )
+    def chosen() -> Iterator[tuple[Record, Floats]]:
+        stored = read_spectra(db, state_dir, instrument, tested_only=tested_only)
+        return ((record, values) for record, values in stored if product in (None, record.product))
 
-    models, names, latest = Counter[str | None](), dict[str, str](), None
+    models = Counter[str | None]()
+    names: dict[str, str] = {}  # the lab's, by key
+    latest = None
     last = 0
-    for row, _ in chosen():
-        models[latest := row.model] += 1
-        last = row.number
-        names |= {key(name): name for name in orjson.loads(row.lab or b"{}")}
+    for record, _ in chosen():
+        latest = record.result.model
+        last = record.number
+        models[latest] += 1
+        names |= {key(name): name for name in record.lab}
     if not models:
-        place = f"{instrument!r}{f' for the product {product!r}' * bool(product)}"
-        raise InputError(
-            f"the store has no spectrum of {place}{' with lab values; try --all' * (not everything)}"
-        )
-    axis, aligned = axis_of(db, latest), {}
+        which = f" for the product {product!r}" if product else ""
+        advice = " with lab values; try --all" if tested_only else ""
+        raise InputError(f"the store has no spectrum of {instrument!r}{which}{advice}")
+    axis = axis_of(db, latest)
+    aligned = {}
     for model, count in models.items():
         try:
             aligned[model] = alignment(axis_of(db, model), axis)
@@ -62,16 +60,18 @@ def exported(
             )
     db.rollback()
     rows = (
-        (_cells(row, names), aligned[row.model](values).astype("f4"))
-        for row, values in takewhile(lambda pair: pair[0].number <= last, chosen())
-        if row.model in aligned
+        (_cells(record, names), aligned[record.result.model](values).astype("f4"))
+        for record, values in takewhile(lambda pair: pair[0].number <= last, chosen())
+        if record.result.model in aligned
     )
     return PlainTable([*LABELS, *_headers(names.values())], axis, rows)
 
 
-def _cells(row: Row, names: Iterable[str]) -> list[Cell]:
-    label, quality = row.id and CONTROL.sub(" ", row.id), orjson.loads(row.result)["quality"]
-    return [row.uid, label, format_time(row.time), row.product, quality, *map(row.lab_values().get, names)]
+def _cells(record: Record, keys: Iterable[str]) -> list[Cell]:
+    result = record.result
+    label = result.id and CONTROL.sub(" ", result.id)
+    lab_values = map(record.lab_by_key().get, keys)
+    return [result.uid, label, format_time(result.measured), record.product, result.quality, *lab_values]
 
 
 def _headers(names: Iterable[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
-"""The store's database: its versions, and opening it."""
+"""The store's database: its versions, opening it, and the ways in which it can fail."""
 
+import errno
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import orjson
 
 from milkwatch_edge.errors import InputError
 
-FILE, LOCK = "milkwatch.db", "lock"
+FILE = "milkwatch.db"
 SIZES = ("page_count", "freelist_count", "page_size")
 SETTINGS = """
     PRAGMA page_size = 2048;     -- a commit rewrites about ten pages: smaller ones spare flash, larger ones CPU
@@ -71,7 +72,8 @@ MIGRATIONS = (
     UPDATE memory SET checksum = checksum(name, value);
     """,
     """
-    -- A line's state has its doubt by field, and the checksums of several spectra. A damaged row stays damaged.
+    -- A line's state has its doubt by field, the checksums of several spectra, and whether a PLC has spoken.
+    -- A damaged row stays damaged.
     WITH old AS (
         SELECT name, CAST(value AS TEXT) AS state FROM memory
         WHERE name GLOB 'state/*' AND checksum = checksum(name, CAST(value AS BLOB)) AND json_valid(CAST(value AS TEXT))
@@ -79,6 +81,11 @@ MIGRATIONS = (
         SELECT name, CAST(json_set(
             json_remove(state, '$.unsure', '$.checksum'),
             '$.in_doubt', json(iif(json_extract(state, '$.unsure'), '["mode", "product"]', '[]')),
+            '$.has_plc', json(iif(
+                json_extract(state, '$.since') OR json_extract(state, '$.product') NOT NULL
+                    OR 'queued/' || substr(name, 7) IN (SELECT name FROM memory),
+                'true', 'false'
+            )),
             '$.checksums', json(ifnull('[' || json_extract(state, '$.checksum') || ']', '[]'))
         ) AS BLOB) AS value FROM old
     )
@@ -87,12 +94,19 @@ MIGRATIONS = (
 )
 
 
+StoreError = sqlite3.Error  # every failure of the store is one
+
+
+class Unwritable(sqlite3.OperationalError):
+    """The disk does not take a commit."""
+
+
 class Damaged(sqlite3.DatabaseError):
     """Damage that SQLite itself does not notice."""
 
 
 class FileError(sqlite3.OperationalError):
-    """An OSError from the store's own files. So every failure of the store is an sqlite3.Error."""
+    """An OSError from the store's own files."""
 
     def __init__(self, cause: OSError) -> None:
         super().__init__(str(cause))
@@ -108,6 +122,13 @@ def file_errors() -> Iterator[None]:
         raise FileError(error) from error
 
 
+def is_full(error: BaseException) -> bool:
+    """Whether the error says that the disk is full."""
+    if isinstance(error, OSError | FileError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
 def parse_json(content: bytes, owner: str) -> Any:
     """JSON that was read from the store."""
     try:
@@ -117,12 +138,12 @@ def parse_json(content: bytes, owner: str) -> Any:
 
 
 def checksum(name: str, content: bytes) -> int:
-    """Part of the format. SQLite does not notice damage within a value."""
+    """The checksum of a stored row, which is part of the format. SQLite does not notice damage within a value."""
     return zlib.crc32(content, zlib.crc32(name.encode()))
 
 
 def open_database(path: Path) -> sqlite3.Connection:
-    """For writing, at the latest version."""
+    """Open the database for writing, and bring it to the latest version."""
     db = sqlite3.connect(path)
     try:
         version = _version(db, path)
@@ -141,7 +162,7 @@ def read_only(folder: Path) -> AbstractContextManager[sqlite3.Connection]:
 
 
 @contextmanager
-def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
+def read_transaction(folder: Path) -> Iterator[sqlite3.Connection]:
     """The store as it is now, to read while the daemon goes on writing.
 
     The daemon's log grows for as long as it is held, so end it with `rollback` before waiting on any output.
@@ -164,13 +185,13 @@ def sizes(db: sqlite3.Connection) -> tuple[int, int]:
 
 
 def insert(db: sqlite3.Connection, table: str, rows: Sequence[tuple[object, ...]]) -> None:
-    """Each in place of any row with its key."""
+    """Insert rows, each in place of any row with its key."""
     if rows:
         db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
 
 
 def delete(db: sqlite3.Connection, table: str, key: str, values: list[Any]) -> None:
-    """In one statement, which is several times quicker than one for each."""
+    """Delete the rows with these keys in one statement, which is several times quicker than one for each."""
     if values:
         db.execute(
             f"DELETE FROM {table} WHERE {key} IN (SELECT value FROM json_each(?))",

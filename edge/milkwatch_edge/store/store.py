@@ -3,7 +3,6 @@
 Changes wait in memory until `commit` writes them all with one sync. A failed commit can be tried again.
 """
 
-import errno
 import logging
 import os
 import secrets
@@ -19,34 +18,27 @@ import orjson
 
 from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.formats.times import CautiousClock
-from milkwatch_edge.mqtt.receipts import Receipts
+from milkwatch_edge.store import schema
 from milkwatch_edge.store.archive import Archive
 from milkwatch_edge.store.damage import is_damage, verify, verify_files
-from milkwatch_edge.store.history import History
-from milkwatch_edge.store.restore import Identity
-from milkwatch_edge.store.schema import (
-    FILE,
-    FileError,
-    checksum,
-    delete,
-    file_errors,
-    insert,
-    open_database,
-    parse_json,
-    sizes,
-)
+from milkwatch_edge.store.folder import RestoreDetector
+from milkwatch_edge.store.history import History, Record
+from milkwatch_edge.store.schema import FILE, Unwritable, checksum, file_errors, is_full
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_COMMITS = 200  # of single readings, these stay under the 2,500 pages at which SQLite steps in
 SPARE_BYTES = 1 << 18  # within the file, for what a commit writes besides results
+# Noting a delivery is not worth a sync of its own: at worst, a crash sends that result again.
+DELIVERIES_SECONDS = 10.0
+MOST_DELIVERIES = 2000
+PRUNE_SECONDS = 600.0  # a quiet line's history must age too
+OVERDUE_PRUNE_SECONDS = 0.2
 
 
-class Unwritable(Exception):
-    """The disk does not take a commit."""
+class OutboxMessage(NamedTuple):
+    """A message that waits for the broker to take it."""
 
-
-class Letter(NamedTuple):
     number: int
     topic: str
     payload: bytes
@@ -57,82 +49,95 @@ class Letter(NamedTuple):
 
 
 class Store:
-    """`last` is the number of the latest committed letter. `times_full` counts the writes that met a full disk.
-
-    Any method may raise an sqlite3.Error, and `is_damage` tells whether the store must be set aside.
-    """
+    """The open store. Any method may raise a StoreError, and `is_damage` tells whether it must be set aside."""
 
     @file_errors()
     def __init__(self, folder: Path, limits: HistoryConfig | None = None) -> None:
-        self._letters: list[Letter] = []
+        self.failing = False  # whether the latest commit failed
+        self.times_full = 0  # writes that met a full disk
+        self.receipt_changes: dict[
+            int, int | None
+        ] = {}  # by packet identifier: a checksum, or None to delete
+        self._enqueued: list[OutboxMessage] = []
         self._delivered: set[int] = set()
-        self._memories: dict[str, object] = {}
-        self._commits = self.times_full = 0
+        self._values: dict[str, object] = {}
+        self._values_pending = False
+        self._commits = 0  # since the last checkpoint
+        self._committed_at = time.monotonic()
         # New at every start, so that not even a store put back from a backup gives a uid twice.
-        self._run, self._uids = secrets.token_hex(6), 0
+        self._run = secrets.token_hex(6)
+        self._uids = 0
         verify_files(folder)
         archive = Archive(folder)
         with ExitStack() as stack:
             # Closed after the database, as closing it drops SQLite's locks on the same file.
             (folder / FILE).touch(0o644)
             self._file = stack.enter_context((folder / FILE).open("r+b"))
-            self._db = db = stack.enter_context(closing(open_database(folder / FILE)))
+            self._db = db = stack.enter_context(closing(schema.open_database(folder / FILE)))
             for row in db.execute("SELECT * FROM memory"):
                 verify(*row)
-            self._clock = CautiousClock(self.recall("history time") or time.time())
-            last_reading = self.recall("last reading") or 0
-            self.history = History(db, archive, limits or HistoryConfig(), last_reading, self._clock)
-            self.receipts = Receipts(db.execute("SELECT mid, checksum FROM receipts"))
+            self._clock = CautiousClock(self.get("history time") or time.time())
+            last = self.get("last reading") or 0
+            self.history = History(
+                db, archive, limits=limits or HistoryConfig(), last=last, clock=self._clock
+            )
             query = "SELECT count(*), max(number), sum(length(topic) + length(payload)) FROM outbox"
-            self._stored, self.last, self._bytes = (int(each or 0) for each in db.execute(query).fetchone())
-            self.identity = Identity(folder, self.recall("identity"))
+            self._outbox_count, self.last_message, self._outbox_bytes = (
+                int(each or 0) for each in db.execute(query).fetchone()
+            )
+            self._restore_detector = RestoreDetector(folder, self.get("identity"))
+            self.restored = self._restore_detector.restored
             self._open = stack.pop_all()
-        self.remember("identity", self.identity.value)
+        self.put("identity", self._restore_detector.identity)
         # A killed daemon may have left its last commit unsynced. With a change to write, the next one covers it.
-        self.remember("run", self._run)
-
-    @property
-    def undelivered(self) -> int:
-        return self._stored - len(self._delivered)
-
-    @property
-    def uncommitted_letters(self) -> int:
-        return len(self._letters)
-
-    @property
-    def uncommitted_deliveries(self) -> int:
-        return len(self._delivered)
+        self.put("run", self._run)
 
     def new_uid(self) -> str:
         self._uids += 1
         return f"{self._run}-{self._uids}"
 
-    def post(self, topic: str, payload: bytes) -> None:
-        self._letters.append(letter := Letter(self.last + len(self._letters) + 1, topic, payload))
-        self._bytes += letter.size
+    def put(self, name: str, value: object, *, can_wait: bool = False) -> None:
+        """Set a named value, as JSON; a named tuple by field name. One that `can_wait` causes no commit of its own."""
+        self._values[name] = value
+        self._values_pending |= not can_wait
 
-    def mark_delivered(self, letter: Letter) -> None:
-        self._delivered.add(letter.number)
-        self._bytes -= letter.size
+    def delete(self, name: str) -> None:
+        self.put(name, None)
 
-    def remember(self, name: str, value: object) -> None:
-        """A named tuple is stored by field name."""
-        self._memories[name] = value
-
-    def forget(self, name: str) -> None:
-        self._memories[name] = None
-
-    def recall(self, name: str) -> Any:
-        """The value as JSON gives it back, or None."""
-        if name in self._memories:
-            return orjson.loads(_json(self._memories[name]))
+    def get(self, name: str) -> Any:
+        """A named value as JSON gives it back, or None."""
+        if name in self._values:
+            return orjson.loads(_json(self._values[name]))
         if not (row := self._db.execute("SELECT * FROM memory WHERE name = ?", (name,)).fetchone()):
             return None
         verify(*row)
-        return parse_json(row[1], repr(name))
+        return schema.parse_json(row[1], repr(name))
 
-    def letters(self, after: int, limit: int, except_topics: Collection[str] = ()) -> list[Letter]:
-        """The next committed, undelivered letters, oldest first."""
+    def cursor(self, name: str) -> Cursor:
+        """An output's own place in the history, kept as the named value `name`."""
+        return Cursor(self, name)
+
+    def receipts(self) -> dict[int, int]:
+        """The committed receipts: the checksum of a message, by its packet identifier."""
+        return dict(self._db.execute("SELECT mid, checksum FROM receipts"))
+
+    @property
+    def undelivered(self) -> int:
+        """How many committed messages are in the outbox."""
+        return self._outbox_count - len(self._delivered)
+
+    @property
+    def uncommitted_messages(self) -> int:
+        return len(self._enqueued)
+
+    def enqueue(self, topic: str, payload: bytes) -> None:
+        """Add a message to the outbox."""
+        message = OutboxMessage(self.last_message + len(self._enqueued) + 1, topic, payload)
+        self._enqueued.append(message)
+        self._outbox_bytes += message.size
+
+    def outbox(self, after: int, limit: int, except_topics: Collection[str] = ()) -> list[OutboxMessage]:
+        """The next committed, undelivered messages, oldest first."""
         query = (
             "SELECT * FROM outbox "
             f"WHERE number > ? AND topic NOT IN ({','.join('?' * len(except_topics))}) ORDER BY number"
@@ -141,10 +146,26 @@ class Store:
             waiting = list(islice((row for row in rows if row[0] not in self._delivered), limit))
         for _, topic, payload, stored in waiting:
             verify(topic, payload, stored)
-        return [Letter(*row[:3]) for row in waiting]
+        return [OutboxMessage(*row[:3]) for row in waiting]
+
+    def mark_delivered(self, message: OutboxMessage) -> None:
+        self._delivered.add(message.number)
+        self._outbox_bytes -= message.size
+
+    @property
+    def pending(self) -> bool:
+        """Whether anything must be committed before an input acknowledges what it has brought."""
+        return self.failing or self._values_pending or bool(self._enqueued) or self.history.pending
+
+    @property
+    def commit_is_due(self) -> bool:
+        waited = time.monotonic() - self._committed_at
+        if self.pending or waited > (OVERDUE_PRUNE_SECONDS if self.history.overdue else PRUNE_SECONDS):
+            return True
+        return len(self._delivered) >= (1 if waited > DELIVERIES_SECONDS else MOST_DELIVERIES)
 
     def commit(self) -> None:
-        """Returns once the changes are on the disk itself. Raises Unwritable, and then keeps them."""
+        """Write every change, and return once it is on the disk itself. Raises Unwritable, and then keeps them."""
         while True:
             try:
                 return self._write()
@@ -152,10 +173,11 @@ class Store:
                 if is_damage(error):
                     raise
                 if not (is_full(error) and self._make_room()):
+                    self.failing = True
                     raise Unwritable(str(error)) from None
 
-    def fold_log(self) -> None:
-        """Fold the log into the file, if it is time. Left to SQLite, that would hold up some reading's commit."""
+    def checkpoint_if_due(self) -> None:
+        """Move the WAL into the database file. Left to SQLite, that would hold up some reading's commit."""
         if self._commits >= CHECKPOINT_COMMITS:
             self._checkpoint()
 
@@ -163,68 +185,95 @@ class Store:
         self._open.close()
 
     def _write(self) -> None:
-        self.remember("last reading", self.history.last)
-        self.remember("history time", self._clock.now())
-        memories = {name: _json(value) for name, value in self._memories.items() if value is not None}
-        receipts, db = self.receipts.changes, self._db
-        with db:
-            delete(db, "outbox", "number", list(self._delivered))
-            delete(db, "memory", "name", [name for name in self._memories if name not in memories])
-            delete(db, "receipts", "mid", [mid for mid, content in receipts.items() if content is None])
-            for table, rows in (
-                ("outbox", [(*each, checksum(each.topic, each.payload)) for each in self._letters]),
-                ("memory", [(*each, checksum(*each)) for each in memories.items()]),
-                ("receipts", [each for each in receipts.items() if each[1] is not None]),
-            ):
-                insert(db, table, rows)
-            self.history.write(2 * self._bytes)  # a page may be half empty
-            self._reserve()
-        self.identity.confirm()
+        self.put("last reading", self.history.last)
+        self.put("history time", self._clock.now())
+        values = {name: _json(value) for name, value in self._values.items() if value is not None}
+        receipts = self.receipt_changes
+        with self._db as db:
+            schema.delete(db, "outbox", "number", list(self._delivered))
+            schema.delete(db, "memory", "name", [name for name in self._values if name not in values])
+            schema.delete(
+                db, "receipts", "mid", [mid for mid, content in receipts.items() if content is None]
+            )
+            schema.insert(
+                db, "outbox", [(*each, checksum(each.topic, each.payload)) for each in self._enqueued]
+            )
+            schema.insert(db, "memory", [(*each, checksum(*each)) for each in values.items()])
+            schema.insert(db, "receipts", [each for each in receipts.items() if each[1] is not None])
+            self.history.write(2 * self._outbox_bytes)  # a page may be half empty
+            self._preallocate()
+        self._restore_detector.confirm()
         self.history.written()
-        receipts.clear()
         self._commits += 1
-        self.last += len(self._letters)
-        self._stored += len(self._letters) - len(self._delivered)
-        self._letters, self._delivered, self._memories = [], set(), {}
+        self._committed_at = time.monotonic()
+        self.last_message += len(self._enqueued)
+        self._outbox_count += len(self._enqueued) - len(self._delivered)
+        self.failing = self._values_pending = False
+        for changes in (self._enqueued, self._delivered, self._values, receipts):
+            changes.clear()
 
-    def _reserve(self) -> None:
-        """Room in the file for all that is in the log, which would block even a deletion if it could not be folded."""
-        used, free = sizes(self._db)
-        has = os.fstat(self._file.fileno()).st_size
-        if used + free > has and hasattr(os, "posix_fallocate"):
+    def _preallocate(self) -> None:
+        """Preallocate the database file, so that a WAL checkpoint cannot fail on a full disk."""
+        needed = sum(schema.sizes(self._db))
+        size = os.fstat(self._file.fileno()).st_size
+        if needed > size and hasattr(os, "posix_fallocate"):
             try:
-                os.posix_fallocate(self._file.fileno(), has, used + free - has)
+                os.posix_fallocate(self._file.fileno(), size, needed - size)
             except OSError as error:  # not every file system can
                 if is_full(error):
                     raise
 
     def _make_room(self) -> bool:
-        """Whether another try is worthwhile. Deleting readings frees no disk, only room within the file."""
+        """Free what can be freed on a full disk, and say whether another try is worthwhile.
+
+        Deleting readings frees no disk, only room within the file.
+        """
         log.warning("the disk is full, so the oldest history goes to make room for results")
         self.times_full += 1
-        folded = self._commits > 0
+        had_wal = self._commits > 0
         self._checkpoint()
-        if self.history.shed_spectra() or folded:
+        if self.history.drop_oldest_spectra() or had_wal:
             return True
         # A result is written to the outbox and the history, with their indexes and half-empty pages.
-        if sizes(self._db)[1] < SPARE_BYTES + 8 * sum(letter.size for letter in self._letters):
+        if schema.sizes(self._db)[1] < SPARE_BYTES + 8 * sum(message.size for message in self._enqueued):
             with suppress(sqlite3.OperationalError):
                 with self._db:
-                    shed = self.history.shed_readings()
-                self._commits += shed
+                    dropped = self.history.drop_oldest_readings()
+                self._commits += dropped
         return self._commits > 0
 
     def _checkpoint(self) -> None:
-        """If it fails, the log keeps everything, and a commit reports the failing disk."""
+        """If it fails, the WAL keeps everything, and a commit reports the failing disk."""
         self._commits = 0
         with suppress(sqlite3.OperationalError):
             self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
-def is_full(error: BaseException) -> bool:
-    if isinstance(error, OSError | FileError):
-        return error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+class Cursor:
+    """An output's place in the history: it has delivered every reading up to `position`.
+
+    A new one starts at the latest reading. It is stored with the next commit, so a crash may repeat some readings.
+    """
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store = store
+        self._name = name
+        stored = store.get(name)
+        self.advance(store.history.last if stored is None else stored)
+
+    @property
+    def last(self) -> int:
+        """The number of the latest reading."""
+        return self._store.history.last
+
+    def read(self, limit: int, *, after: int | None = None) -> list[Record]:
+        """The next committed readings, oldest first, after `position` unless told otherwise."""
+        after = self.position if after is None else after
+        return self._store.history.after(after, limit) if after < self.last else []
+
+    def advance(self, position: int) -> None:
+        self.position = self._store.history.cursors[self._name] = position
+        self._store.put(self._name, position, can_wait=True)
 
 
 def _json(value: object) -> bytes:

@@ -1,74 +1,90 @@
-"""The whole document: the daemon's own state, over one instrument or an overview of them all."""
+"""The status page: its templates, what they are given, and how they word numbers and times."""
 
 import base64
 import hashlib
+import math
 import time
-from collections import Counter
-from collections.abc import Collection, Iterator
 from importlib.resources import files
-from urllib.parse import urlencode
+from pathlib import Path
 
-from milkwatch_edge.daemon.loop import Daemon
-from milkwatch_edge.lines.line import Line
-from milkwatch_edge.web import health, wording
-from milkwatch_edge.web.instrument import instrument_page, is_simulated, product_name, shown, targets_of
-from milkwatch_edge.web.markup import Html, facts, joined, table, tag
+import jinja2
 
-REFRESH_SECONDS = 3
-STYLE = Html(files("milkwatch_edge.web").joinpath("page.css").read_text("utf-8"))
+from milkwatch_edge.correction.control_chart import MEANINGS
+from milkwatch_edge.lines.snapshot import Snapshot
+from milkwatch_edge.model.card import Target
+from milkwatch_edge.store.history import read_results
+from milkwatch_edge.web import charts
+
+PAUSE_SECONDS = 0.002
+NONE = "–"
+STYLE = files("milkwatch_edge.web").joinpath("templates/page.css").read_text("utf-8")
 POLICY = (
     f"default-src 'none'; style-src 'sha256-{base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()}'; "
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
-HEAD = Html(
-    '<!doctype html><html lang="en"><meta charset="utf-8">'
-    '<meta name="viewport" content="width=device-width, initial-scale=1">'
-    f'<meta http-equiv="refresh" content="{REFRESH_SECONDS}"><link rel="icon" href="data:,">{tag("style", STYLE)}'
+ALARMS = {
+    "outliers": "Many recent spectra are beyond the T² or Q limit.",
+    "unusable": "Many recent spectra could not be used.",
+    "gaps": "Readings are being lost on the way here.",
+    "frozen": "The instrument keeps sending the same spectrum.",
+    "silent": "The instrument has stopped sending.",
+    "specification": "{} is outside the product's specification.",
+    "bias": "Lab results show a large bias in {}.",
+    "scatter": "Lab results for {} disagree wildly with the readings.",
+    "long_cleaning": "Cleaning has lasted too long. Check that the PLC still sends its state.",
+    "long_idle": "The line has been idle too long. Check that the PLC still sends its state.",
+}
+
+
+def render(snapshot: Snapshot, instrument: str | None, state_dir: Path) -> str:
+    """One instrument's page, or else the overview. It pauses often, to let the loop's thread run."""
+    now = time.monotonic()
+    given: dict[str, object] = {"snapshot": snapshot, "now": now, "wall_clock": time.time()}
+    if line := snapshot.lines.get(instrument or ""):
+        given |= {"line": line, "results": read_results(state_dir, line.recent)}
+    else:  # those with an alarm come first
+        currents = sorted(
+            ((each, each.current(now)) for each in snapshot.lines.values()),
+            key=lambda pair: not pair[1].alarms,
+        )
+        given["rows"] = [{"line": each, "current": current} for each, current in currents]
+    pieces = []
+    pause_at = now + PAUSE_SECONDS
+    for piece in TEMPLATES.get_template("instrument.html" if line else "overview.html").generate(given):
+        pieces.append(piece)
+        if time.monotonic() > pause_at:
+            time.sleep(PAUSE_SECONDS)
+            pause_at = time.monotonic() + PAUSE_SECONDS
+    return "".join(pieces)
+
+
+def amount(value: float | str | None, target: Target | None, sign: str = "") -> str:
+    """A target's value, to the second digit of its held-out error; or a class as it is."""
+    if value is None or isinstance(value, str) or not target:
+        return NONE if value is None else str(value)
+    decimals = min(max(1 - math.floor(math.log10(target.validation.rmse)), 0), 9)
+    return f"{value:{sign}z.{decimals}f}"
+
+
+def clock(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
+
+
+def since(then: float) -> str:
+    seconds = max(time.time() - then, 0)
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("milkwatch_edge.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
 )
-
-
-def page(daemon: Daemon, line: Line | None) -> Iterator[Html]:
-    """In pieces, each of which is quick to make. With no `line`, the overview."""
-    lines, checks = daemon.lines, health.checks(daemon)
-    title = line.name if line else f"{len(lines)} instruments"
-    own = {
-        "Broker": "connected" if checks["broker_connected"] else "not connected",
-        "Backlog": f"{daemon.undelivered} undelivered",
-        "As of": wording.clock(time.time()),
-    }
-    back = [" · ", tag("a", "all instruments", href=".")] if line and len(lines) > 1 else []
-    yield joined([HEAD, tag("title", f"{title} · milkwatch")])
-    yield tag("header", tag("div", tag("p.kind", "milkwatch · status", *back), tag("h1", title)), facts(own))
-    yield from (tag("p.alarm", health.FAILURES[name]) for name, passed in checks.items() if not passed)
-    yield from instrument_page(line) if line else _overview(lines.values())
-
-
-def _overview(lines: Collection[Line]) -> Iterator[Html]:
-    """Those with an alarm come first."""
-    qualities, alarmed = (
-        Counter(line.current().quality for line in lines),
-        [each for each in lines if each.alarms()],
-    )
-    tally = (tag(f"strong.{quality}", f"{count} {quality} ") for quality, count in sorted(qualities.items()))
-    yield tag("section.present", facts({"Now": joined(tally), "With an alarm": str(len(alarmed) or "none")}))
-    rows = []
-    for line in sorted(lines, key=lambda line: line not in alarmed):
-        rows.append(_row(line))
-        if len(rows) % 20 == 0:
-            yield Html()
-    yield table(("Instrument", "Mode", "Product", "Now", "Values", "Alarms", "Last reading"), rows)
-
-
-def _row(line: Line) -> tuple[str, ...]:
-    current, targets = line.current(), targets_of(line.instrument)
-    link = tag("a", line.name, href="?" + urlencode({"instrument": line.name}))
-    values = (f"{name} {shown(v, targets.get(name))}" for name, v in current.values.items() if v is not None)
-    return (
-        joined([link, tag("p.note", "simulated model") if is_simulated(line.instrument) else ""]),
-        line.state.mode,
-        product_name(line) or wording.NONE,
-        wording.verdict(current.quality, current.reasons),
-        ", ".join(values) or wording.NONE,
-        joined(tag("p", tag("strong.bad", alarm)) for alarm in line.alarms()) or wording.NONE,
-        f"{wording.since(line.last_received)} ago" if line.last_received else wording.NONE,
-    )
+TEMPLATES.filters |= {"amount": amount, "clock": clock, "since": since, "titled": charts.titled}
+TEMPLATES.globals |= {"ALARMS": ALARMS, "MEANINGS": MEANINGS, "NONE": NONE, "STYLE": STYLE, "charts": charts}

@@ -5,57 +5,105 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import orjson
 from prometheus_client import CollectorRegistry, MetricsHandler
 
-from milkwatch_edge.config import MetricsConfig
-from milkwatch_edge.daemon.loop import Daemon
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.web import health
-from milkwatch_edge.web.page import POLICY, page
+from milkwatch_edge.interfaces import Context, Output
 
 log = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 32
 CONNECTION_SECONDS = 10.0  # for the request and its answer together; Prometheus waits as long
-PAUSE_SECONDS = 0.002
-HTML, JSON, TEXT = "text/html; charset=utf-8", "application/json", "text/plain; charset=utf-8"
+HTML = "text/html; charset=utf-8"
+JSON = "application/json"
+TEXT = "text/plain; charset=utf-8"
 
 
-class Site:
-    """Drawing a page holds the interpreter's lock, which the readings need too. So pages are drawn one at a time,
-    with a pause after each piece, and browsers that ask for the same one within a second share it."""
+class Response(NamedTuple):
+    status: HTTPStatus
+    content_type: str
+    body: bytes
+    policy: str = "default-src 'none'; frame-ancestors 'none'"  # Content-Security-Policy
 
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon, self._drawing = daemon, threading.Lock()
-        self._recent = lru_cache(maxsize=4)(self._draw)
 
-    def get(self, path: str, query: str) -> tuple[HTTPStatus, str, bytes]:
+class WebOutput(Output):
+    """Serves on threads of its own, which read the snapshot.
+
+    Drawing a page holds the interpreter's lock, which the readings need too. So pages are drawn one at a time,
+    and browsers that ask for the same one within a second share it.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._drawing = threading.Lock()
+        self._recent_pages = lru_cache(maxsize=4)(self._draw)
+        listen = context.plant.config.metrics.listen
+        try:
+            server = Server(listen.host, listen.port, _handler(context.metrics.registry, self.get))
+        except OSError as error:
+            raise InputError(
+                f"metrics.listen: cannot listen on {listen}: {error.strerror}; choose another"
+            ) from None
+        context.on_close.enter_context(server)
+        threading.Thread(target=server.serve_forever, args=(0.2,), name="web", daemon=True).start()
+        context.on_close.callback(server.shutdown)
+        self.address = listen._replace(port=server.server_address[1])
+        log.info("status page at http://%s/ and metrics at http://%s/metrics", self.address, self.address)
+
+    def get(self, path: str, query: str) -> Response:
+        """The answer to any address but `/metrics`."""
+        snapshot = self._context.snapshot
         if path == "/health":
-            checks = health.checks(self._daemon)
+            checks = {check.name: check.passed for check in snapshot.health(time.monotonic())}
             healthy = all(checks.values())
             status = HTTPStatus.OK if healthy else HTTPStatus.SERVICE_UNAVAILABLE
-            return status, JSON, orjson.dumps({"healthy": healthy, **checks})
-        lines = self._daemon.lines
-        name = dict(parse_qsl(query)).get("instrument", next(iter(lines)) if len(lines) == 1 else None)
-        if path != "/" or (name and name not in lines):
-            return HTTPStatus.NOT_FOUND, TEXT, b"Not found. There are /, /metrics and /health.\n"
+            return Response(status, JSON, orjson.dumps({"healthy": healthy, **checks}))
+        only = next(iter(snapshot.lines)) if len(snapshot.lines) == 1 else None
+        instrument = dict(parse_qsl(query)).get("instrument", only)
+        if path != "/" or (instrument and instrument not in snapshot.lines):
+            return Response(HTTPStatus.NOT_FOUND, TEXT, b"Not found. There are /, /metrics and /health.\n")
         with self._drawing:
-            return HTTPStatus.OK, HTML, self._recent(name, int(time.monotonic()))
+            return self._recent_pages(instrument, int(time.monotonic()))
 
-    def _draw(self, name: str | None, _second: int) -> bytes:
-        pieces = []
-        for piece in page(self._daemon, self._daemon.lines.get(name or "")):
-            pieces.append(piece)
-            time.sleep(PAUSE_SECONDS)
-        return "".join(pieces).encode()
+    def _draw(self, instrument: str | None, _second: int) -> Response:
+        from milkwatch_edge.web import page  # a daemon whose page nobody opens never loads Jinja
+
+        html = page.render(self._context.snapshot, instrument, self._context.plant.config.state_dir)
+        return Response(HTTPStatus.OK, HTML, html.encode(), page.POLICY)
+
+
+def _handler(metrics: CollectorRegistry, get: Callable[[str, str], Response]) -> type[MetricsHandler]:
+    class Handler(MetricsHandler):
+        registry = metrics
+
+        def do_GET(self) -> None:
+            path, _, query = self.path.partition("?")
+            if path == "/metrics":
+                super().do_GET()
+                return
+            try:
+                response = get(path, query)
+            except Exception:
+                log.exception("cannot draw the status page")
+                response = Response(HTTPStatus.INTERNAL_SERVER_ERROR, TEXT, b"See the daemon's log.\n")
+            self.send_response(response.status)
+            self.send_header("Content-Type", response.content_type)
+            self.send_header("Content-Length", str(len(response.body)))
+            self.send_header("Content-Security-Policy", response.policy)
+            self.send_header("X-Content-Type-Options", "nosniff")
+            self.send_header("Cache-Control", "no-store")
+            self.end_headers()
+            self.wfile.write(response.body)
+
+    return Handler
 
 
 class Server(socketserver.ThreadingTCPServer):  # http.server's own would look its name up in the DNS
@@ -101,47 +149,3 @@ def _hang_up(connection: socket.socket) -> None:
     """Wake the connection's thread from any read or write. That thread closes it."""
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
-
-
-@contextmanager
-def serving(config: MetricsConfig, metrics: CollectorRegistry, daemon: Daemon) -> Iterator[int]:
-    """Serves on threads of its own, and gives the port."""
-    site = Site(daemon)
-
-    class Handler(MetricsHandler):
-        registry = metrics
-
-        def do_GET(self) -> None:
-            path, _, query = self.path.partition("?")
-            if path == "/metrics":
-                super().do_GET()
-                return
-            try:
-                status, kind, body = site.get(path, query)
-            except Exception:
-                log.exception("cannot draw the status page")
-                status, kind, body = HTTPStatus.INTERNAL_SERVER_ERROR, TEXT, b"See the daemon's log.\n"
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("Content-Security-Policy", POLICY)
-            self.send_header("X-Content-Type-Options", "nosniff")
-            self.send_header("Cache-Control", "no-store")
-            self.end_headers()
-            self.wfile.write(body)
-
-    try:
-        server = Server(config.listen.host, config.listen.port, Handler)
-    except OSError as error:
-        raise InputError(
-            f"metrics.listen: cannot listen on {config.listen}: {error.strerror}; choose another"
-        ) from None
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.2,), name="web", daemon=True).start()
-        port = server.server_address[1]
-        address = config.listen._replace(port=port)
-        log.info("status page at http://%s/ and metrics at http://%s/metrics", address, address)
-        try:
-            yield port
-        finally:
-            server.shutdown()

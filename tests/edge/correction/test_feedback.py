@@ -10,7 +10,7 @@ from milkwatch_edge.correction.feedback import KEPT_CHECKS, Check, Feedback
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.lines.ledger import REPLACED_KEPT
 from milkwatch_edge.model.card import Axis
-from milkwatch_edge.outputs.prometheus import LineMetrics
+from milkwatch_edge.outputs.prometheus import line_metrics
 from milkwatch_edge.store.schema import FILE
 from tests.rig.tiny_model import AXIS, spectrum
 
@@ -22,7 +22,7 @@ def fat(bench, **fields):
 
 
 def series(bench, name, **labels):
-    families = LineMetrics(lambda: [bench.line]).collect()
+    families = line_metrics(bench.lines.snapshots, bench.monotonic)
     samples = [each for family in families for each in family.samples if each.name == f"milkwatch_{name}"]
     return [each.value for each in samples if labels.items() <= each.labels.items()]
 
@@ -49,7 +49,7 @@ def test_a_large_bias_that_is_left_turns_readings_uncertain_until_it_is_gone(mak
     assert result["intervals"]["fat"][0] < 3.5
     assert series(bench, "alarm", alarm="bias", target="fat") == [1]
     bench.check(0, 6)
-    assert (bench.read()["quality"], bench.line.alarms()) == ("good", [])
+    assert (bench.read()["quality"], bench.alarms()) == ("good", [])
 
 
 def test_a_correction_moves_in_steps_to_its_limit_with_its_interval(make_bench):
@@ -81,14 +81,14 @@ def test_the_estimate_is_the_same_whenever_results_come_and_however_they_are_cor
     checks = [Check(n, n * 9e4, {"fat": 4.0}, {"fat": value}) for n, value in enumerate(lab)]
     late = Feedback(model, {}, {})
     for check in [checks[3]._replace(lab={"fat": 39.0}), *checks[::-1]]:
-        late = late.checked([*late.checks, check])
-    assert late.standings == Feedback(model, {}, {}).having(checks, {}).standings
+        late = late.after_lab_result([*late.checks, check])
+    assert late.biases == Feedback(model, {}, {}).with_checks(checks, {}).biases
 
 
 def test_a_target_that_is_often_tested_does_not_push_out_one_that_seldom_is(model):
     raw = {"fat": 4.0, "protein": 3.0}
     checks = [Check(n, n, raw, {"fat": 4.0} if n else {"protein": 2.9}) for n in range(2 * KEPT_CHECKS)]
-    feedback = Feedback(model, {}, {"protein": 0.2}).having(checks, {"protein": -0.1})
+    feedback = Feedback(model, {}, {"protein": 0.2}).with_checks(checks, {"protein": -0.1})
     assert (feedback.corrections, len(feedback.checks)) == ({"protein": -0.1}, KEPT_CHECKS + 1)
 
 
@@ -214,7 +214,7 @@ def test_a_lab_that_disagrees_wildly_makes_readings_uncertain_until_it_agrees(ma
     assert np.ptp(result["intervals"]["fat"]) > 0.8
     assert series(bench, "alarm", alarm="scatter", target="fat") == [1]
     bench.check(0, 20)
-    assert (bench.read()["quality"], bench.line.alarms()) == ("good", [])
+    assert (bench.read()["quality"], bench.alarms()) == ("good", [])
 
 
 def test_twice_the_models_error_with_a_few_mix_ups_is_seldom_wild(model):
@@ -222,7 +222,7 @@ def test_twice_the_models_error_with_a_few_mix_ups_is_seldom_wild(model):
     for _ in range(200):
         lab = rng.normal(4, 0.1, 40) + (rng.random(40) < 0.05)
         checks = [Check(n, n * 9e4, {"fat": 4.0}, {"fat": value}) for n, value in enumerate(lab)]
-        wild += Feedback(model, {}, {}).having(checks, {}).standings["fat"].is_scattered
+        wild += Feedback(model, {}, {}).with_checks(checks, {}).biases["fat"].is_scattered
     assert wild <= 10
 
 

@@ -58,7 +58,7 @@ def test_bad_messages_get_results_in_order_and_harm_no_neighbour(daemon, collect
         b"": "malformed",
         b"[" * 100_000: "malformed",
         b"[1, 2]": "axis",
-        json.dumps([float("nan")] * AXIS.size).encode(): "non_finite",
+        json.dumps([None] * AXIS.size).encode(): "non_finite",
         json.dumps([0.5] * AXIS.size).encode(): "flat",
     }
     sent = [b" " * (5 << 20), *list(faults) * 50]  # more than the broker sends without an acknowledgement
@@ -164,8 +164,8 @@ def test_systemd_hears_ready_watchdog_and_stopping_with_the_broker_down(
         wait_until(lambda: systemd.recv(100) == b"STOPPING=1", "the notice of stopping")
 
 
-def test_the_daemon_imports_nothing_of_the_lab_side():
-    code = "import sys, milkwatch_edge.daemon, milkwatch_edge.web; print(*sys.modules)"
+def test_the_daemon_imports_nothing_of_the_lab_side_or_of_what_is_not_in_use():
+    code = "import sys, milkwatch_edge.daemon.running, milkwatch_edge.web.server; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "onnxruntime" in modules
-    assert not modules & {"milkwatch", "scipy", "sklearn", "pandas", "onnx"}
+    assert not modules & {"milkwatch", "scipy", "sklearn", "pandas", "onnx", "jinja2", "google.protobuf"}

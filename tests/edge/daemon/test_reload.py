@@ -5,11 +5,10 @@ from contextlib import closing
 import pytest
 
 from milkwatch_edge.cli import main
-from milkwatch_edge.daemon.reload import Reloader, audit_changes
+from milkwatch_edge.daemon.reload import audit_changes, check_successor
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.readings.plant import load_plant
+from milkwatch_edge.plant import load_plant
 from milkwatch_edge.store.store import Store
-from tests.rig.processes import wait_until
 
 CONFIG = """state_dir = "state"
 mqtt.url = "mqtt://127.0.0.1"
@@ -30,10 +29,10 @@ def path(tmp_path, make_model):
 
 
 def reloaded(path, text):
-    running, reloader = load_plant(path), Reloader(path)
+    running = load_plant(path)
     path.write_text(text)
-    reloader.ask()
-    return wait_until(lambda: reloader.poll(running), "the reload")
+    check_successor(running, plant := load_plant(path))
+    return plant
 
 
 @pytest.mark.parametrize(

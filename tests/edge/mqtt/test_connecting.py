@@ -12,9 +12,9 @@ from urllib.error import HTTPError
 import pytest
 
 from milkwatch_edge.config import Config, MqttConfig
-from milkwatch_edge.mqtt.connection import Accepted, Connection
+from milkwatch_edge.daemon.running import node_name
+from milkwatch_edge.mqtt.connection import ConnAck, Connection
 from milkwatch_edge.mqtt.credentials import Credentials
-from milkwatch_edge.mqtt.link import node_name
 from milkwatch_edge.store.store import Store
 from tests.rig.broker import RefusingBroker
 from tests.rig.certificates import home_made, self_signed
@@ -129,10 +129,10 @@ def test_a_descriptor_above_1023_works(mosquitto, request):
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
     for _ in range(1024):
         request.addfinalizer(partial(os.close, os.open(os.devnull, os.O_RDONLY)))
-    connection = Connection(MqttConfig(url=mosquitto.url), Credentials(None, None), "high", ("will", b""))
+    connection = Connection(MqttConfig(url=mosquitto.url), Credentials(None, None), "high")
     request.addfinalizer(connection.drop)
     connection.flush()
-    assert wait_until(lambda: connection.receive(0.1), "an answer") == [Accepted(False)]
+    assert wait_until(lambda: connection.wait(0.1), "an answer") == [ConnAck(False)]
 
 
 @pytest.mark.parametrize(("refused", "healthy"), [("milkwatch/", False), ("/b/", False), ("/f32", True)])

@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import sys
+from urllib.error import HTTPError
 
 import pytest
 
@@ -161,6 +162,9 @@ def test_a_store_that_cannot_be_written_holds_readings_back_until_it_can(daemon,
     send_numbered(collector, range(400))
     daemon.wait_for_metric("milkwatch_store_failing", 1)
     assert not collector.messages("/result")
+    with pytest.raises(HTTPError, match="503") as raised:
+        daemon.scrape("/health")
+    raised.value.close()
     resource.prlimit(daemon.pid, limit, usual)
     results = collector.results(400)
     assert ids(results) == list(range(400))

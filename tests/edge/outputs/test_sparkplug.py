@@ -6,27 +6,21 @@ import signal
 import socket
 import threading
 import time
-from contextlib import closing
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import orjson
 import pytest
 from paho.mqtt.client import Client
-from prometheus_client import CollectorRegistry
 from sparkplub_b_packets.core.sparkplug_b_pb2 import Payload
 
-from milkwatch_edge.config import MqttConfig, SparkplugConfig
-from milkwatch_edge.lines.line import Line
 from milkwatch_edge.model.card import Target
-from milkwatch_edge.mqtt.credentials import Credentials
-from milkwatch_edge.outputs.sparkplug import bookmark, echoes, node, wire
+from milkwatch_edge.outputs.sparkplug import node, publisher, session, wire
 from milkwatch_edge.outputs.sparkplug.device import Device
-from milkwatch_edge.store.history import Row
-from milkwatch_edge.store.store import Store
+from milkwatch_edge.readings.result import Identified
+from tests.rig.bench import record
 from tests.rig.manual import ROOT
 from tests.rig.processes import PATIENCE, wait_until
-from tests.rig.tiny_model import spectrum, write_model
+from tests.rig.tiny_model import scan, spectrum, write_model
 
 TABLE = '[sparkplug]\ngroup = "dairy"\n'
 STATE, NCMD = "spBv1.0/STATE/scada", "spBv1.0/dairy/NCMD/test"
@@ -82,7 +76,7 @@ class Host:
         return wait_until(matching, f"DDATA with {values}")[0]
 
     def measure(self, label, fat=4.0, **fields):
-        self.send({"id": label, "values": spectrum(fat), **fields})
+        self.send({"id": label, "values": scan(fat), **fields})
 
     def check_rules(self):
         """Those that hold for any stream: numbering, births before data, and live times that never go back."""
@@ -384,20 +378,24 @@ def test_a_node_that_may_write_but_not_read_its_topics_keeps_publishing(plant):
     site.host.check_rules()
 
 
+def decoded(metrics):
+    return Said("DDATA", "line1", Payload.FromString(wire.encode(metrics, 1, 1)))
+
+
 @pytest.fixture
-def store(tmp_path):
-    with closing(Store(tmp_path / "state")) as store:
-        yield store
+def line(make_bench):
+    """With a class column beside its two targets."""
+    line = make_bench().line
+    line.instrument.columns += ("species",)
+    return line
 
 
-def test_a_class_is_text_and_a_target_that_the_product_lacks_is_bad(store, make_instrument):
-    instrument = make_instrument()
-    instrument.outputs += ("species",)
-    result = b"""{"quality": "good", "reasons": [], "values": {"fat": 0}, "intervals": {"fat": [-1, 1]},
-        "classes": {"species": {"label": "goat", "probability": 0.9}}}"""
-    metrics = Device(Line(instrument, store)).past(Row(1, "line1", "u", None, 9, 9, None, None, result, b""))
-    said = decoded(metrics)
-    assert [said.tag(f"values/{name}") for name in instrument.outputs] == [
+GOAT = {"values": {"fat": 0}, "intervals": {"fat": (-1, 1)}, "classes": {"species": Identified("goat", 0.9)}}
+
+
+def test_a_class_is_text_and_a_target_that_the_product_lacks_is_bad(line):
+    said = decoded(Device(line).historical(record(1, **GOAT).result))
+    assert [said.tag(f"values/{name}") for name in line.instrument.columns] == [
         (0, GOOD),
         (None, BAD),
         ("goat", GOOD),
@@ -405,87 +403,70 @@ def test_a_class_is_text_and_a_target_that_the_product_lacks_is_bad(store, make_
     assert said.tag("probability/species") == (0.9, GOOD)
 
 
-def decoded(metrics):
-    return Said("DDATA", "line1", Payload.FromString(wire.encode(metrics, 1, 1)))
-
-
-def test_a_doubtful_number_is_only_under_uncertain_whether_live_or_historical(store, make_instrument):
-    instrument = make_instrument()
-    instrument.outputs += ("species",)
-    line, now = Line(instrument, store), time.time()
-    result = {
-        "quality": "uncertain",
-        "reasons": ["time"],
-        "time": None,
-        "received": now,
-        "values": {"fat": 4},
-        "intervals": {"fat": [3, 5]},
-        "classes": {"species": {"label": "goat", "probability": 0.9}},
-    }
-    row = Row(1, "line1", "u", None, now, now, None, None, orjson.dumps(result), b"")
-    line.trend.append(row.result)
-    line.current = lambda: SimpleNamespace(
-        quality="uncertain", reasons=("time",), values=dict.fromkeys(instrument.outputs, 4.0)
-    )
-    for metrics in (Device(line).birth(), Device(line).reading(row), Device(line).past(row)):
+def test_a_doubtful_number_is_only_under_uncertain_whether_live_or_historical(line):
+    result = record(1, **GOAT, quality="uncertain", reasons=("time",)).result
+    line = line._replace(latest=result)
+    for metrics in (
+        Device(line).birth(line),
+        Device(line).reading(result, line),
+        Device(line).historical(result),
+    ):
         given = {each.name: each.value for each in metrics if "/" in each.name and each.value is not None}
-        assert given == {"uncertain/fat": 4, "uncertain/species": "goat"}
+        assert given == {"uncertain/fat": 0, "uncertain/species": "goat"}
         assert decoded(metrics).tag("values/fat") == (None, BAD)
 
 
-def test_smoothed_values_are_sent_only_when_they_change(store, make_instrument, monkeypatch):
+def test_smoothed_values_are_sent_only_when_they_change_and_only_if_good(make_bench, monkeypatch):
     monkeypatch.setattr("milkwatch_edge.outputs.sparkplug.device.SMOOTHED_SECONDS", 0)
-    line, values = Line(make_instrument(), store), {"fat": 4.0, "protein": 3.0}
-    line.current = lambda: SimpleNamespace(quality="good", reasons=(), values=dict(values), age=object())
-    device = Device(line)
-    device.birth()
-    assert device.changes() == []
-    values["fat"] = 4.1
-    assert decoded(device.changes()).tag("smoothed/fat") == (4.1, GOOD)
+    bench = make_bench()
+    bench.read(4)
+    device = Device(bench.line)
+    device.birth(bench.line)
+    assert device.changes(bench.line) == []
+    bench.read(5)
+    assert decoded(device.changes(bench.line)).tag("smoothed/fat") == (pytest.approx(4.5), GOOD)
+    bench.state(b"?")
+    assert decoded(device.changes(bench.line)).tag("smoothed/fat") == (None, BAD)
 
 
-def test_any_targets_get_valid_and_distinct_names_and_valid_ones_stay(store, make_instrument):
+def test_any_targets_get_valid_and_distinct_names_and_valid_ones_stay(line):
     valid = ["fat", "C18:1", "a_b", "Eiweiß", "脂肪", "fat (g/100g)", "fat_d5ff", "x"]
     others = ["fat %", "fat &", "a.b", "a=b", "x/y", "/a", "a//b", "%", " a", "fat ", "m²", "a\n", "pH", "PH"]
-    instrument = make_instrument()
-    instrument.outputs = (*others, *valid)
-    metrics = Device(Line(instrument, store)).birth()
+    line.instrument.columns = (*others, *valid)
+    metrics = Device(line).birth(line)
     names = [each.name.removeprefix("values/") for each in metrics if each.name.startswith("values/")]
     assert names[len(others) :] == valid
-    assert len({name.lower() for name in names}) == len(instrument.outputs)
+    assert len({name.lower() for name in names}) == len(line.instrument.columns)
     for name in names[: len(others)]:
         assert re.fullmatch(r"[A-Za-z0-9_]+", name)
 
 
-def make_node(store, port):
-    config = SimpleNamespace(mqtt=MqttConfig(url=f"mqtt://127.0.0.1:{port}", protocol="3.1.1"))
-    daemon = SimpleNamespace(plant=SimpleNamespace(config=config, credentials=Credentials(None, None)))
-    return node.Node(SparkplugConfig(group="dairy"), "test", "id", daemon, store, CollectorRegistry())
-
-
-def test_a_connect_that_hangs_or_fails_holds_up_no_turn_and_uses_no_number(store, monkeypatch, caplog):
-    dialling, released = threading.Event(), threading.Event()
+def test_a_connect_that_hangs_or_fails_holds_up_no_cycle_and_uses_no_number(
+    make_context, monkeypatch, caplog
+):
+    connecting, released = threading.Event(), threading.Event()
 
     def hang(*_, **__):
-        dialling.set()
-        raise OSError("released" if released.wait(PATIENCE) else "the turn waited")
+        connecting.set()
+        raise OSError("released" if released.wait(PATIENCE) else "the cycle waited")
 
     monkeypatch.setattr(node, "Connection", hang)
-    edge = make_node(store, 1)
-    edge.turn()
-    assert dialling.wait(PATIENCE)
-    edge.turn()
+    edge = node.SparkplugOutput(context := make_context(tables=TABLE))
+    edge.publish()
+    assert connecting.wait(PATIENCE)
+    edge.publish()
     released.set()
-    wait_until(lambda: edge.turn() or "offline" in caplog.text, "the failure")
+    wait_until(lambda: edge.publish() or "offline" in caplog.text, "the failure")
     assert "released" in caplog.text
-    assert store.recall(node.BD_SEQ) is None
+    assert context.store.get(node.BD_SEQ) is None
 
 
-def test_connect_carries_the_will_and_leaves_only_once_its_number_is_stored(store, monkeypatch):
-    store.remember(node.BD_SEQ, 255)
+def test_connect_carries_the_will_and_leaves_only_once_its_number_is_stored(make_context, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(PATIENCE)
-        edge, peers, commit = make_node(store, server.getsockname()[1]), [], store.commit
+        context = make_context(f"mqtt://127.0.0.1:{server.getsockname()[1]}", TABLE)
+        context.store.put(node.BD_SEQ, 255)
+        edge, peers, commit = node.SparkplugOutput(context), [], context.store.commit
 
         def commit_in_silence():
             peers.append(server.accept()[0])
@@ -493,47 +474,48 @@ def test_connect_carries_the_will_and_leaves_only_once_its_number_is_stored(stor
                 peers[0].recv(1, socket.MSG_DONTWAIT)
             commit()
 
-        monkeypatch.setattr(store, "commit", commit_in_silence)
-        wait_until(lambda: edge.turn() or peers, "the commit")
+        monkeypatch.setattr(context.store, "commit", commit_in_silence)
+        wait_until(lambda: edge.publish() or peers, "the commit")
         with peers[0] as peer:
             connect = peer.recv(1000)
-            edge.stop()
     assert connect[9] == 0b00001110  # the flags: a will at QoS 1, not retained, and a clean session
     will = Payload.FromString(connect.partition(b"spBv1.0/dairy/NDEATH/test")[2][2:])
     assert [(each.name, each.long_value) for each in will.metrics] == [("bdSeq", 255)]
-    assert store.recall(node.BD_SEQ) == 0
+    assert context.store.get(node.BD_SEQ) == 0
 
 
-def test_a_reading_is_replayed_until_the_host_has_outlived_its_delivery(store, monkeypatch):
+def test_a_reading_is_replayed_until_the_host_has_outlived_its_delivery(make_bench, monkeypatch):
     def add(count):
         for _ in range(count):
-            number = store.history.last + 1
-            store.history.add(Row(number, "line1", f"u{number}", None, now, now, None, None, b"{}", b"{}"))
-        store.commit()
+            bench.read()
+        bench.store.commit()
 
-    def backlog():
-        return [row.number for row in bookmark.Bookmark(store, True).old_rows()]
+    def new_session():
+        return publisher.Progress(bench.store.cursor(node.CURSOR), has_host=True)
 
-    now, clock = time.time(), SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(bookmark, "time", clock)
+    def numbers(records):
+        return [each.number for each in records]
+
+    bench, clock = make_bench(), SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(publisher, "time", clock)
     add(2)
-    assert backlog() == []  # these came before Sparkplug was switched on
+    assert new_session().old_readings() == []  # these came before Sparkplug was switched on
     add(2)
-    mark = bookmark.Bookmark(store, True)
+    progress = new_session()
     add(1)
-    assert ([row.number for row in mark.new_rows()], mark.sent) == ([5], 2)
-    assert ([row.number for row in mark.old_rows()], mark.sent) == ([3, 4], 5)
-    mark.confirm(4)
-    assert backlog() == [3, 4, 5]
-    clock.monotonic = lambda: bookmark.HOST_DOUBT_SECONDS
-    mark.confirm(5)
-    assert backlog() == [5]
+    assert (numbers(progress.new_readings()), progress.sent) == ([5], 2)
+    assert (numbers(progress.old_readings()), progress.sent) == ([3, 4], 5)
+    progress.confirm(4)
+    assert numbers(new_session().old_readings()) == [3, 4, 5]
+    clock.monotonic = lambda: publisher.HOST_DOUBT_SECONDS
+    progress.confirm(5)
+    assert numbers(new_session().old_readings()) == [5]
 
 
 def test_a_slow_or_reordered_echo_counts_but_none_after_a_missing_one(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(echoes, "time", clock)
-    sent = echoes.Echoes()
+    monkeypatch.setattr(session, "time", clock)
+    sent = session.Echoes()
     for topic in "abcde":
         sent.expect(topic, topic.encode())
     for now, topic, returned in [(4, "a", 1), (8, "c", 1), (9, "b", 3), (13, "e", 3)]:

@@ -7,7 +7,7 @@ import pytest
 
 from milkwatch_edge.daemon.service import _NoRepeats
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.readings.state import RECENT_SPECTRA
+from milkwatch_edge.readings.judge import RECENT_SPECTRA
 from tests.rig.tiny_model import spectrum
 
 SPECIFIED = {"specification": {"fat": [3.5, 4.5]}}
@@ -25,7 +25,7 @@ def test_outside_production_there_are_no_values_and_no_alarms(make_bench, mode):
     bench.restart()
     results = [bench.read(9, seq=10 * n) for n in range(10)]
     assert all((r["quality"], r["reasons"], r["values"]) == ("bad", [mode], {}) for r in results)
-    assert (bench.line.alarms(), any("alarms" in result for result in results)) == ([], False)
+    assert (bench.alarms(), any("alarms" in result for result in results)) == ([], False)
 
 
 @pytest.mark.parametrize(
@@ -81,15 +81,16 @@ def test_a_mode_that_lasts_too_long_raises_an_alarm_whatever_repeats_or_restarts
     bench.elapsed = 0
     bench.state(mode=mode, product="skim")
     bench.restart()
-    assert bench.line.alarms() == [f"long_{mode}"]
+    assert bench.alarms() == [f"long_{mode}"]
 
 
 def test_silence_is_an_alarm_until_the_next_reading(make_bench):
     bench = make_bench()
-    for elapsed, raised in ((-61, ["silent"]), (0, [])):
-        bench.elapsed = elapsed
-        bench.read()
-        assert bench.line.alarms() == raised
+    bench.read()
+    bench.elapsed += 61
+    assert bench.alarms() == ["silent"]
+    bench.read()
+    assert bench.alarms() == []
 
 
 def test_the_state_chooses_the_model_and_a_spectrums_own_product_wins(make_bench, make_model):
@@ -196,7 +197,7 @@ def test_a_repeat_of_a_recent_spectrum_is_uncertain_even_after_cleaning_and_a_re
     bench.restart()
     results = [bench.send(each) for each in (spectra * 200)[:200]]
     assert {(result["quality"], *result["reasons"]) for result in results} == {("uncertain", "frozen")}
-    assert bench.line.alarms() == ["frozen"]
+    assert bench.alarms() == ["frozen"]
     assert bench.read(5)["quality"] == "good"
 
 
@@ -215,7 +216,11 @@ def test_an_old_stamp_keeps_its_verdict_and_tests_the_model_but_sets_no_gauge(ma
     bench = make_bench()
     result = bench.read(time="2001-01-01T00:00Z")
     assert (result["quality"], bench.lab(uid=result["uid"], values={"fat": 4})) == ("good", "matched")
-    assert (bench.line.last_good, bench.line.ratios, bench.line.current().quality) == (None, None, "bad")
+    assert (
+        bench.line.average.good,
+        bench.line.average.usable,
+        bench.line.current(bench.monotonic).quality,
+    ) == (None, None, "bad")
 
 
 def test_the_log_ends_with_an_alarm_as_it_is(make_bench, caplog):
@@ -228,15 +233,6 @@ def test_the_log_ends_with_an_alarm_as_it_is(make_bench, caplog):
     assert [message.split()[-1] for message in caplog.messages] == ["on", "off", "on", "off", "on"]
 
 
-@pytest.mark.parametrize(("qos", "product"), [(1, "live"), (0, "retained")])
-def test_a_retained_state_counts_only_where_a_change_may_have_been_missed(make_bench, qos, product):
-    bench = make_bench()
-    bench.state(product="live", qos=qos)
-    bench.restart()
-    bench.state(product="retained", retain=True)
-    assert bench.read()["product"] == product
-
-
 def test_a_line_with_no_plc_has_no_state_to_doubt(make_bench, tmp_path_factory):
     bench = make_bench()
     bench.leap = 5
@@ -247,18 +243,15 @@ def test_a_line_with_no_plc_has_no_state_to_doubt(make_bench, tmp_path_factory):
     assert bench.read()["quality"] == "good"
 
 
-@pytest.mark.parametrize("qos", [0, 1])
-def test_a_store_from_a_backup_doubts_its_state_until_the_retained_one_comes(
-    make_bench, tmp_path_factory, qos
-):
+def test_a_store_from_a_backup_doubts_its_state_until_the_next_comes(make_bench, tmp_path_factory):
     bench = make_bench()
-    bench.state(product="at the backup", qos=qos)
+    bench.state(mode="production")
     bench.restart()
     assert bench.read()["quality"] == "good"
     bench.folder = shutil.copytree(bench.folder, tmp_path_factory.mktemp("restored"), dirs_exist_ok=True)
     bench.restart()
     assert bench.read()["reasons"] == ["state"]
-    bench.state(mode="production", product="since", retain=True)
+    bench.state(mode="production", product="since")
     assert {"product": "since", "quality": "good"}.items() <= bench.read().items()
 
 
@@ -285,7 +278,7 @@ def test_an_alarm_needs_five_of_ten_and_clears_at_one(make_bench, alarm, fault):
 def test_scattered_flags_and_a_counter_that_starts_again_raise_nothing(make_bench):
     bench = make_bench()
     results = [bench.read(9 if n % 3 == 0 else 4, seq=n % 2) for n in range(30)]
-    assert (any("alarms" in result for result in results), bench.line.missed) == (False, 0)
+    assert (any("alarms" in result for result in results), bench.line.missed_readings) == (False, 0)
 
 
 @pytest.mark.parametrize("change", ["state", "spectrum", "reload"])
@@ -294,11 +287,11 @@ def test_a_specification_alarm_ends_with_its_product_or_its_limits(make_bench, c
     for _ in range(5):
         bench.read(5, product="whole")
     bench.send(b"?")  # it names no product, and is no change of product
-    assert bench.line.alarms() == ["specification:fat"]
+    assert bench.alarms() == ["specification:fat"]
     if change == "state":
         bench.state(product="skim")
     elif change == "spectrum":
         bench.read(5, product="skim")
     else:
         bench.reload(products={"whole": {}, "skim": SPECIFIED})
-    assert bench.line.alarms() == []
+    assert bench.alarms() == []

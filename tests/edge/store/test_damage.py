@@ -4,8 +4,8 @@ import errno
 import json
 import math
 import os
+import signal
 import sqlite3
-import time
 from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from unittest.mock import Mock
@@ -16,11 +16,12 @@ import pytest
 
 from milkwatch_edge.daemon import running
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.store.archive import Archive, Filed
+from milkwatch_edge.store.archive import Archive, StoredSpectrum
 from milkwatch_edge.store.damage import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
-from milkwatch_edge.store.history import Row, audit_log, spectra
-from milkwatch_edge.store.schema import FILE, checksum, snapshot
+from milkwatch_edge.store.history import audit_log, read_spectra
+from milkwatch_edge.store.schema import FILE, checksum, read_transaction
 from milkwatch_edge.store.store import Store
+from tests.rig.bench import record
 
 PAGE = 2048
 RESULTS = [json.dumps({"id": number, "padding": " " * (PAGE // 2)}).encode() for number in range(100)]
@@ -29,9 +30,9 @@ RESULTS = [json.dumps({"id": number, "padding": " " * (PAGE // 2)}).encode() for
 @pytest.fixture
 def file(tmp_path):
     with closing(Store(tmp_path)) as store:
-        store.remember("state", {"mode": "cleaning"})
+        store.put("state", {"mode": "cleaning"})
         for result in RESULTS:
-            store.post("topic", result)
+            store.enqueue("topic", result)
         store.commit()
     return tmp_path / FILE
 
@@ -56,8 +57,9 @@ def fail(patch, function, name):
     patch.setattr(os, function, failing)
 
 
-def open_store(_config, folder, _signals):
+def open_store(_config, folder, signals):
     Store(folder).close()
+    signals.append(signal.SIGTERM)
 
 
 def overwrite_page_with(content, text):
@@ -80,13 +82,13 @@ def test_what_is_readable_is_saved_and_the_rest_kept(file, damage, saved, state)
     folder, damaged = file.parent, damage(file.read_bytes())
     file.write_bytes(damaged)
     with pytest.raises(sqlite3.DatabaseError) as raised, closing(Store(folder)) as store:
-        store.recall("state"), store.letters(0, 1000)
+        store.get("state"), store.outbox(0, 1000)
     assert is_damage(raised.value)
     set_aside(folder, raised.value)
     with closing(Store(folder)) as store:
-        assert [letter.payload for letter in store.letters(0, 1000)] == [RESULTS[n] for n in sorted(saved)]
-        assert store.recall("state") == ({"mode": "cleaning"} if state else None)
-    with snapshot(folder) as db:
+        assert [message.payload for message in store.outbox(0, 1000)] == [RESULTS[n] for n in sorted(saved)]
+        assert store.get("state") == ({"mode": "cleaning"} if state else None)
+    with read_transaction(folder) as db:
         assert [entry.kind for entry in audit_log(db)] == ["store damaged"]
     assert count_aside(folder) == 1
     assert next(folder.glob(f"damaged-*/{FILE}")).read_bytes() == damaged
@@ -96,11 +98,11 @@ def test_a_value_that_was_garbled_before_it_got_its_checksum_is_not_saved(file):
     with closing(sqlite3.connect(file)) as db, db:
         db.execute("REPLACE INTO memory VALUES ('state', ?, ?)", [b"{?", checksum("state", b"{?")])
     with pytest.raises(sqlite3.DatabaseError) as raised, closing(Store(file.parent)) as store:
-        store.recall("state")
+        store.get("state")
     assert is_damage(raised.value)
     set_aside(file.parent, raised.value)
     with closing(Store(file.parent)) as store:
-        assert store.recall("state") is None
+        assert store.get("state") is None
 
 
 def test_no_zeroed_sector_alters_a_result_or_stops_the_next_store(file):
@@ -109,15 +111,15 @@ def test_no_zeroed_sector_alters_a_result_or_stops_the_next_store(file):
         file.write_bytes(whole[:start] + bytes(512) + whole[start + 512 :])
         try:
             with closing(Store(folder)) as store:
-                letters = store.letters(0, 1000)
+                messages = store.outbox(0, 1000)
         except Exception as error:
             outcomes.add(is_damage(error) or fails_check(folder))
             set_aside(folder, error)
             with closing(Store(folder)) as store:
-                letters = store.letters(0, 1000)
+                messages = store.outbox(0, 1000)
         else:
-            assert len(letters) == len(RESULTS)
-        assert {letter.payload for letter in letters} <= set(RESULTS)
+            assert len(messages) == len(RESULTS)
+        assert {message.payload for message in messages} <= set(RESULTS)
     assert outcomes == {True}
 
 
@@ -141,7 +143,7 @@ def test_a_crash_while_it_is_set_aside_strands_no_result(file, monkeypatch, rena
         pytest.fail("it did not crash")
     finish_setting_aside(file.parent)
     with closing(Store(file.parent)) as store:
-        assert (store.undelivered, store.identity.restored) == (len(RESULTS), True)
+        assert (store.undelivered, store.restored) == (len(RESULTS), True)
 
 
 @pytest.mark.parametrize(("failures", "left"), [(2, ["000000000256.f32"]), (4, [])])
@@ -151,7 +153,7 @@ def test_a_start_on_a_full_disk_takes_the_oldest_spectra_until_there_are_none(
     with closing(Store(tmp_path)) as store:
         store.history.last = 256
         store.commit()
-    Archive(tmp_path).append(Filed(number, "uid", b"1234") for number in (1, 128, 256))
+    Archive(tmp_path).append(StoredSpectrum(number, "uid", b"1234") for number in (1, 128, 256))
     touch = Mock(side_effect=[OSError(errno.ENOSPC, "No space")] * failures + [None])
     monkeypatch.setattr(Path, "touch", touch)
     monkeypatch.setattr(running, "_serve", open_store)
@@ -169,7 +171,7 @@ def test_a_failing_or_busy_disk_is_no_damage(file):
 
 @pytest.mark.parametrize("name", [FILE, f"{FILE}-wal", f"saved-{FILE}"])
 def test_an_io_error_is_not_taken_for_a_missing_file(file, config, monkeypatch, name):
-    Archive(file.parent).append([Filed(1, "uid", b"1234")])
+    Archive(file.parent).append([StoredSpectrum(1, "uid", b"1234")])
     whole = file.read_bytes()
     monkeypatch.setattr(running, "_serve", open_store)
     with monkeypatch.context() as patch:
@@ -200,7 +202,7 @@ def test_a_count_of_starts_that_cannot_be_read_is_not_taken_for_none(file):
     "error", [orjson.JSONDecodeError("no", "", 0), OSError(errno.EMFILE, "no"), OSError(errno.ENOSPC, "no")]
 )
 def test_an_error_from_elsewhere_is_not_blamed_on_the_store(file, config, monkeypatch, error):
-    Archive(file.parent).append([Filed(1, "uid", b"1234")])
+    Archive(file.parent).append([StoredSpectrum(1, "uid", b"1234")])
     monkeypatch.setattr(running, "_serve", Mock(side_effect=[error, None]))
     with pytest.raises(type(error)):
         running.run(config, [])
@@ -212,13 +214,13 @@ def test_an_error_from_elsewhere_is_not_blamed_on_the_store(file, config, monkey
 @pytest.mark.parametrize("column", ["result", "scores", "lab"])
 def test_the_history_hands_out_no_garbled_json(tmp_path, column, garbled):
     with closing(Store(tmp_path)) as store:
-        row = Row(1, "a", "uid", None, 0, time.time(), None, "m", b"{}", b"{}", b"{}")
-        store.history.add(row._replace(**{column: garbled}), np.ones(2))
+        store.history.add(record(1), np.ones(2))
         store.commit()
+        store._db.execute(f"UPDATE readings SET {column} = ?", [garbled])
         for read in (
-            lambda: store.history.find("a", "uid", None, None),
+            lambda: store.history.find("a", uid="u1"),
             lambda: store.history.after(0, 1),
-            lambda: list(spectra(store._db, tmp_path, "a", False)),
+            lambda: list(read_spectra(store._db, tmp_path, "a", tested_only=False)),
         ):
             with pytest.raises(sqlite3.DatabaseError, match="reading 1") as raised:
                 read()

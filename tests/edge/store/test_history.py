@@ -1,6 +1,5 @@
 """The history's limits, and the work that its queries take."""
 
-import math
 import shutil
 import time
 from contextlib import closing, suppress
@@ -12,11 +11,12 @@ from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.formats.times import DAY
 from milkwatch_edge.store.archive import READINGS_PER_FILE
 from milkwatch_edge.store.export import exported
-from milkwatch_edge.store.history import LOG_ENTRIES, Row, audit_log, spectra
-from milkwatch_edge.store.schema import FILE, snapshot
-from milkwatch_edge.store.store import Store, Unwritable
+from milkwatch_edge.store.history import LOG_ENTRIES, audit_log, read_spectra
+from milkwatch_edge.store.schema import FILE, Unwritable, read_transaction
+from milkwatch_edge.store.store import Store
+from tests.rig.bench import record
 
-LAB = b'{"fat":4}'
+LAB = {"fat": 4}
 
 
 @pytest.fixture
@@ -28,9 +28,7 @@ def store(tmp_path):
 def add(store, count, days_old=0, lab=None, channels=2):
     now = time.time()
     for number in range(store.history.last + 1, store.history.last + 1 + count):
-        row = Row(
-            number, "a", f"u{number}", "same", number, now - days_old * DAY, None, "m", b"{}", b"{}", lab
-        )
+        row = record(number, lab, id="same", time=number, received=now - days_old * DAY)
         store.history.add(row, np.ones(channels))
     store.commit()
 
@@ -40,7 +38,7 @@ def numbers(store):
 
 
 def with_spectra(store, folder):
-    return [row.number for row, _ in spectra(store._db, folder, "a", False)]
+    return [row.number for row, _ in read_spectra(store._db, folder, "a", tested_only=False)]
 
 
 def test_old_readings_go_and_those_with_lab_values_go_later(store, tmp_path):
@@ -92,7 +90,7 @@ def test_untested_readings_keep_a_share_of_a_full_history(store):
 def test_a_long_outbox_does_not_push_the_history_out(store, size):
     store.history.limits = HistoryConfig(max_megabytes=1)
     for _ in range(4000):
-        store.post("topic", b" " * size)
+        store.enqueue("topic", b" " * size)
     add(store, 40, lab=LAB)
     assert len(numbers(store)) == 40
 
@@ -114,17 +112,17 @@ def test_no_query_does_more_work_in_a_larger_history(store, tmp_path, tested):
         steps = []
         store._db.set_progress_handler(lambda: steps.append(1), 10)
         last = store.history.last
-        for names in [(f"u{last}", None, None), (None, "same", None), (None, "no", None), ("no", None, None)]:
-            store.history.find("a", *names)
+        for names in [{"uid": f"u{last}"}, {"label": "same"}, {"label": "no"}, {"uid": "no"}]:
+            store.history.find("a", **names)
         for instrument, label in (("a", None), ("a", "same"), ("b", None), ("b", "same")):
-            store.history.find(instrument, None, label, (last - 0.5, last + 0.5))
-        store.history.find("b", None, "same", None)
-        store.history.find("b", None, None, (0, last))
+            store.history.find(instrument, label=label, span=(last - 0.5, last + 0.5))
+        store.history.find("b", label="same")
+        store.history.find("b", span=(0, last))
         store.history.after(last - 1, 1)
-        store.history.use("a", {"m": np.ones(2)})
+        store.history.set_axes("a", {"m": np.ones(2)})
         store.history.audit(None, "config", "")
         store.commit()
-        next(spectra(store._db, tmp_path, "a", False))
+        next(read_spectra(store._db, tmp_path, "a", tested_only=False))
         store._db.set_progress_handler(None, 0)
         return len(steps)
 
@@ -167,13 +165,13 @@ def test_results_go_on_when_the_spectra_are_deleted(store, tmp_path):
 
 
 def test_an_export_that_waits_on_its_reader_holds_up_no_checkpoint(store, tmp_path):
-    store.history.use("a", {"m": np.arange(2.0)})
+    store.history.set_axes("a", {"m": np.arange(2.0)})
     for number in range(1, 601):
-        row = Row(number, "a", f"u{number}", None, 0, time.time(), None, "m", b'{"quality":"good"}', b"{}")
+        row = record(number)
         store.history.add(row, np.ones(2))
     store.commit()
-    with snapshot(tmp_path) as db:
-        rows = exported(db, tmp_path, "a", None, everything=True).rows
+    with read_transaction(tmp_path) as db:
+        rows = exported(db, tmp_path, "a", product=None, tested_only=False).rows
         next(rows)
         add(store, 10)
         _, written, folded = store._db.execute("PRAGMA wal_checkpoint").fetchone()
@@ -210,24 +208,25 @@ def test_a_spectrum_that_a_power_cut_tore_is_left_out_and_hides_no_other(store, 
     assert with_spectra(store, tmp_path) == [1, 2, 4]
 
 
-@pytest.mark.parametrize("owed", [False, True], ids=["", "owed to a Sparkplug host"])
+@pytest.mark.parametrize("owed", [False, True], ids=["", "needed by the slowest cursor"])
 def test_a_full_database_gives_up_plain_history_for_results_and_then_refuses(store, tmp_path, owed):
     add(store, 5, lab=LAB)
     add(store, 2000)
-    store.history.owed_after = 1500 if owed else math.inf
+    for name, position in {"fast": 1900, "slow": 1500}.items() if owed else ():
+        store.cursor(name).advance(position)
     store._db.execute("PRAGMA max_page_count = 1")  # no more than it has
     with suppress(Unwritable):
-        for _ in range(1000):
-            store.post("topic", b" " * 600)
+        for _ in range(3000):
+            store.enqueue("topic", b" " * 600)
             store.commit()
-    assert store.uncommitted_letters == 1
-    assert len(store.letters(0, 1000)) == store.last > 100
+    assert store.uncommitted_messages == 1
+    assert len(store.outbox(0, 3000)) == store.last_message > 100
     assert numbers(store) == [1, 2, 3, 4, 5, *range(1501, 2006 if owed else 0)]
     assert with_spectra(store, tmp_path) == [1, 2, 3, 4, 5]
-    for letter in store.letters(0, 10):
-        store.mark_delivered(letter)
+    for message in store.outbox(0, 10):
+        store.mark_delivered(message)
     store.commit()
-    assert store.uncommitted_letters == 0
+    assert store.uncommitted_messages == 0
 
 
 def test_the_file_has_room_for_all_that_is_in_its_log(store, tmp_path):
@@ -242,12 +241,12 @@ def test_an_axis_is_kept_as_long_as_its_readings(store):
         return [model for (model,) in store._db.execute("SELECT model FROM axes ORDER BY model")]
 
     for model in "abc":
-        store.history.use("a", {model: np.ones(2)})
+        store.history.set_axes("a", {model: np.ones(2)})
         add(store, 1, days_old=10)
     assert axes() == ["a", "b", "c"]
     store.history.limits = HistoryConfig(max_days=5)
     store.commit()
-    store.history.use("a", {"d": np.ones(2)})
+    store.history.set_axes("a", {"d": np.ones(2)})
     store.commit()
     assert axes() == ["d"]
 

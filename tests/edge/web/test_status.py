@@ -1,7 +1,5 @@
 import json
 import re
-import time
-from contextlib import closing
 from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
@@ -9,10 +7,8 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 import pytest
 
-from milkwatch_edge.lines.line import Line
-from milkwatch_edge.store.store import Store
-from milkwatch_edge.web.markup import tag
-from milkwatch_edge.web.server import Site
+from milkwatch_edge.lines.snapshot import HealthCheck
+from milkwatch_edge.web.server import WebOutput
 from tests.rig.browser import chromium
 from tests.rig.processes import PATIENCE, wait_until
 from tests.rig.tiny_model import spectrum, write_model
@@ -39,21 +35,6 @@ def wait_for_text(daemon, words, path="/"):
         return words in plain and plain
 
     return wait_until(text, f"the page to say {words!r}")
-
-
-@pytest.fixture
-def stand_in(tmp_path, make_instrument):
-    """What the page reads of a daemon, with one line that has had no reading."""
-    with closing(Store(tmp_path)) as store:
-        lines = {"line1": Line(make_instrument(), store)}
-    return SimpleNamespace(
-        lines=lines,
-        connected=True,
-        subscribed=True,
-        store_failing=False,
-        undelivered=1234,
-        turned_at=time.monotonic(),
-    )
 
 
 def test_a_browser_shows_the_line_keeps_text_as_text_and_refreshes(
@@ -131,25 +112,22 @@ def test_unusable_readings_and_an_unknown_product_are_shown(make_daemon, mosquit
 
 
 @pytest.mark.parametrize(
-    ("attribute", "value", "check", "words"),
+    ("change", "check", "words"),
     [
-        ("turned_at", -1e9, "loop_alive", b"loop is stuck"),
-        ("connected", False, "broker_connected", b"not connected"),
-        ("subscribed", False, "subscribed", b"refuses to deliver"),
-        ("store_failing", True, "store_writable", b"cannot be written"),
+        ({"taken_at": -1e9}, "loop_alive", b"loop is stuck"),
+        (
+            {"checks": (HealthCheck("a", True, "Fine."), HealthCheck("b", False, "It is <off>."))},
+            "b",
+            b"It is &lt;off&gt;.",
+        ),
     ],
 )
-def test_each_failure_is_named(stand_in, attribute, value, check, words):
-    setattr(stand_in, attribute, value)
-    status, _, body = Site(stand_in).get("/health", "")
-    assert status == 503
-    assert {name for name, passed in json.loads(body).items() if not passed} == {"healthy", check}
-    page = Site(stand_in).get("/", "")[2]
-    assert words in page
-    assert b"1234 undelivered" in page
-
-
-def test_only_markup_made_here_is_markup():
-    assert (
-        tag("p.a", "<i>", tag("b", "&"), title='"') == '<p title="&quot;" class="a">&lt;i&gt;<b>&amp;</b></p>'
-    )
+def test_each_failure_is_named(make_context, change, check, words):
+    context = make_context()
+    context.snapshot = context.snapshot._replace(undelivered=1234, **change)
+    web = WebOutput(context)
+    health = web.get("/health", "")
+    assert health.status == 503
+    assert {name for name, passed in json.loads(health.body).items() if not passed} == {"healthy", check}
+    page = web.get("/", "").body
+    assert (words in page, b"1234 undelivered" in page, b"Fine." in page) == (True, True, False)

@@ -8,10 +8,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from prometheus_client import CollectorRegistry
 
-from milkwatch_edge.config import MetricsConfig
-from milkwatch_edge.web import server as web
+from milkwatch_edge.web import server
 from tests.rig.processes import PATIENCE, wait_until
 from tests.rig.tiny_model import spectrum
 
@@ -21,10 +19,9 @@ def connect(port):
 
 
 @pytest.fixture
-def port(monkeypatch):
-    monkeypatch.setattr(web, "CONNECTION_SECONDS", 1.0)
-    with web.serving(MetricsConfig(listen="127.0.0.1:0"), CollectorRegistry(), None) as port:
-        yield port
+def port(monkeypatch, make_context):
+    monkeypatch.setattr(server, "CONNECTION_SECONDS", 1.0)
+    return server.WebOutput(make_context()).address.port
 
 
 def test_a_stalled_client_blocks_no_other_and_is_dropped(port):

@@ -5,7 +5,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from milkwatch_edge.mqtt.link import MARK_AGAIN_SECONDS
+from milkwatch_edge.mqtt.link import REPEAT_STATUS_SECONDS
 from milkwatch_edge.store.schema import FILE
 from tests.rig.faults.acl import USER, Acl
 from tests.rig.faults.trial import Trial
@@ -40,7 +40,9 @@ def full_disk(trial: Trial) -> str:
     trial.broker.stop()  # it then delivers again only some of what the daemon holds unacknowledged
     trial.broker.start()
     daemon.wait_for_log("subscribed to", 2)
-    time.sleep(2 * MARK_AGAIN_SECONDS)  # until the daemon takes the broker's silence for the end of its queue
+    time.sleep(
+        2 * REPEAT_STATUS_SECONDS
+    )  # until the daemon takes the broker's silence for the end of its queue
     acl.allow()
     trial.wait_for_answer(waiting[0])
     (disk / "filler").unlink()

@@ -4,14 +4,14 @@ import argparse
 import re
 import sys
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from milkwatch.cli import arguments
 from milkwatch.cli.inputs import add_input_recipe, add_spectra, input_recipe, spectra_of
 from milkwatch.cli.instrument import BrokerError, NoBrokerError, connected, messages
 from milkwatch.columns import text, times
 from milkwatch_edge.config import Level, MqttConfig, Topic, Topics
-from milkwatch_edge.errors import InputError
+from milkwatch_edge.errors import InputError, problems
 from milkwatch_edge.mqtt.credentials import Credentials, load_credentials
 
 RATE = 100.0
@@ -51,8 +51,8 @@ def run(args: argparse.Namespace) -> int:
     try:
         with connected(config, credentials) as client:
             print(f"Sending {len(spectra)} spectra to {topic}, {args.rate:g} a second.", file=sys.stderr)
-            for message in messages(spectra, rate=args.rate, keep_time=args.keep_time):
-                client.send(topic, message)
+            for message in messages(spectra, rate=args.rate, sleep=client.sleep, keep_time=args.keep_time):
+                client.publish(topic, message)
     except NoBrokerError as error:
         raise InputError(f"{error} Start one, or correct the host and port in --broker") from None
     except BrokerError as error:
@@ -66,21 +66,24 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+class Destination(BaseModel):
+    """Where the spectra go, checked by the daemon's own rules."""
+
+    instrument: Level
+    topic: Topic
+
+
 def _settings(args: argparse.Namespace) -> tuple[MqttConfig, Credentials, str]:
-    """Checked by the daemon's own rules, with its complaints reworded from keys to options."""
+    """The connection and the topic. A complaint names options where the daemon's would name keys."""
     given = {key: value for key in CONNECTION if (value := getattr(args, key)) is not None}
-    option = "--instrument"
     try:
-        name = TypeAdapter(Level).validate_python(args.instrument)
-        option = "--topic"
-        topic = TypeAdapter(Topic).validate_python(args.topic.replace("{name}", name))
-        option = ""
+        destination = Destination(
+            instrument=args.instrument, topic=args.topic.replace("{name}", args.instrument)
+        )
         config = MqttConfig.model_validate({"url": args.broker, **given})
-        return config, load_credentials(config), topic
+        return config, load_credentials(config), destination.topic
     except ValidationError as error:
-        fault = error.errors()[0]
-        parts = (option, *map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, "))
-        complaint = ": ".join(filter(None, parts))
+        complaint = problems(error, names={key: _option(key) for key in Destination.model_fields})[0]
     except InputError as error:
         complaint = str(error)
     keys = "|".join(["url", *CONNECTION])

@@ -1,29 +1,29 @@
-"""One instrument as a Sparkplug device: its metrics, and which reading may stand as the present."""
+"""One instrument as a Sparkplug device: its metrics, and their names."""
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from itertools import groupby
+from typing import NamedTuple
 
-import orjson
-
-from milkwatch_edge.formats.times import parse_time
-from milkwatch_edge.lines.line import Line
+from milkwatch_edge.lines.snapshot import LineSnapshot, is_late
 from milkwatch_edge.model.verdict import Quality
-from milkwatch_edge.outputs.sparkplug.names import tag_names
 from milkwatch_edge.outputs.sparkplug.wire import Metric, Type, milliseconds
-from milkwatch_edge.readings.current import Current
-from milkwatch_edge.readings.plant import Instrument
-from milkwatch_edge.store.history import Row
+from milkwatch_edge.readings.instrument import Instrument
+from milkwatch_edge.readings.result import Result
 
 FRESH_SECONDS = 5.0  # a reading that took longer to get from the store to here is history
 SMOOTHED_SECONDS = 1.0
 LABELS = ("uid", "id", "product", "model")
+PUNCTUATION = " '-:()"  # allowed in a tag's name, after the first character
+NO_RESULT = Result(
+    uid="", id=None, instrument="", model=None, time=None, received=0, quality="bad", reasons=()
+)
 
-Result = dict[str, Any]  # the result message
 
-
-class Output(NamedTuple):
+class Column(NamedTuple):
     """A target or class column. `tag` is its name within the metrics' names."""
 
     name: str
@@ -39,129 +39,161 @@ class Smoothed(NamedTuple):
     values: Mapping[str, float | str | None]
 
 
-def outputs(instrument: Instrument) -> tuple[Output, ...]:
+def columns(instrument: Instrument) -> tuple[Column, ...]:
     """All that a birth declares, so a change in these needs new births."""
-    units: dict[str, str | None] = {}
-    for product in instrument.products.values():
-        units |= {name: unit or units.get(name) for name, unit in product.units.items()}
-    tags = tag_names(instrument.outputs)
+    tags = tag_names(instrument.columns)
     return tuple(
-        Output(name, tags[name], Type.DOUBLE if name in units else Type.STRING, units.get(name))
-        for name in instrument.outputs
+        Column(
+            name,
+            tags[name],
+            Type.DOUBLE if name in instrument.targets else Type.STRING,
+            instrument.units.get(name),
+        )
+        for name in instrument.columns
     )
 
 
 class Device:
-    """Lasts from one birth to the next. Its live timestamps never go back, since a host may drop those that do."""
+    """A device from its birth to its death. Its live timestamps never go back, since a host may drop those that do."""
 
-    def __init__(self, line: Line) -> None:
-        self._line, self.outputs = line, outputs(line.instrument)
-        self._latest: Result | None = None  # the newest reading that was of the present when it came
-        self._received = self._measured = 0.0
-        self._shown: Result = {}
+    def __init__(self, line: LineSnapshot) -> None:
+        self.columns = columns(line.instrument)
+        self._latest = line.latest  # the newest reading that may still stand
+        self._shown: Result | None = None
         self._stamp = 0
         self._smoothed: Smoothed | None = None
         self._smoothed_at = -math.inf
-        if line.trend:
-            self._note(orjson.loads(line.trend[-1]))
 
-    def birth(self) -> list[Metric]:
+    def birth(self, line: LineSnapshot) -> list[Metric]:
         units = {
-            f"{folder}/{each.tag}": each.unit
-            for each in self.outputs
+            f"{folder}/{column.tag}": column.unit
+            for column in self.columns
             for folder in ("values", "uncertain", "low", "high", "smoothed")
         }
-        return [metric._replace(unit=units.get(metric.name)) for metric in self.changes()]
+        return [metric._replace(unit=units.get(metric.name)) for metric in self.changes(line)]
 
-    def past(self, row: Row) -> list[Metric]:
-        metrics = self._metrics(orjson.loads(row.result), milliseconds(min(row.time, row.received)))
-        return [metric._replace(historical=True) for metric in metrics]
+    def historical(self, result: Result) -> list[Metric]:
+        return [metric._replace(historical=True) for metric in self._metrics(result, _stamp(result))]
 
-    def reading(self, row: Row) -> list[Metric]:
-        """One made since the birth. It is history too if it is late, or if the line has moved on."""
-        result, stamp = orjson.loads(row.result), milliseconds(min(row.time, row.received))
-        self._note(result)
-        fresh = stamp >= self._stamp and time.time() - row.received < FRESH_SECONDS
-        if fresh and self._present(self._line.current()) is result:
-            return self._show(result, stamp)
-        return self.past(row)
+    def reading(self, result: Result, line: LineSnapshot) -> list[Metric]:
+        """A reading made since the birth. It is historical too if it is late, or if the line has moved on."""
+        if not is_late(result, line.instrument):
+            self._latest = result
+        fresh = _stamp(result) >= self._stamp and time.time() - result.received < FRESH_SECONDS
+        if fresh and line.stands(result, time.monotonic()):
+            return self._show(result, _stamp(result))
+        return self.historical(result)
 
-    def changes(self) -> list[Metric]:
+    def changes(self, line: LineSnapshot) -> list[Metric]:
         """What the host must be told though no reading tells it: silence, cleaning, and the smoothed values."""
-        current, now, metrics = self._line.current(), milliseconds(time.time()), []
-        if (present := self._present(current)) != self._shown:
+        now = time.monotonic()
+        stamp = milliseconds(time.time())
+        current = line.current(now)
+        if self._latest and not line.stands(self._latest, now):
+            self._latest = None
+        present = self._latest or NO_RESULT._replace(reasons=current.reasons or ("silent",))
+        metrics = []
+        if present != self._shown:
             # A reading keeps as near to its own time as it can, or all that follow it would seem older.
-            stamp = milliseconds(self._measured) if present is self._latest and self._shown else now
-            metrics += self._show(present, max(self._stamp + 1, stamp))
-        shown, due = self._smoothed, time.monotonic() - self._smoothed_at >= SMOOTHED_SECONDS
+            wanted = _stamp(present) if self._latest and self._shown else stamp
+            metrics += self._show(present, max(self._stamp + 1, wanted))
         smoothed = Smoothed(current.quality, current.values if current.quality == "good" else {})
-        if smoothed != shown and (due or not shown or smoothed.quality != shown.quality):
-            self._smoothed, self._smoothed_at = smoothed, time.monotonic()
-            metrics += self._smoothed_metrics(smoothed, max(now, self._stamp))
+        urgent = not self._smoothed or smoothed.quality != self._smoothed.quality
+        if urgent or (smoothed != self._smoothed and now - self._smoothed_at >= SMOOTHED_SECONDS):
+            self._smoothed = smoothed
+            self._smoothed_at = now
+            metrics += self._smoothed_metrics(smoothed, max(stamp, self._stamp))
         return metrics
 
-    def _note(self, result: Result) -> None:
-        received = parse_time(result["received"], None, 0)
-        measured = parse_time(result["time"], None, 0) if result["time"] else received
-        timely = abs(received - measured) <= self._line.instrument.config.late_seconds
-        if timely and "late" not in result["reasons"]:
-            self._latest, self._received, self._measured = result, received, min(measured, received)
-
-    def _present(self, current: Current) -> Result:
-        """The latest reading while it stands, and from then on a bad result that says why it does not."""
-        line = self._line
-        if latest := self._latest:
-            expired = line.silent or time.time() - self._received > line.silent_seconds
-            stopped = latest["quality"] != "bad" and line.state.mode != "production"
-            if not (expired or stopped or (latest["quality"] == "good" and current.quality == "bad")):
-                return latest
-            self._latest = None
-        return {"quality": "bad", "reasons": current.reasons or ("silent",)}
-
     def _show(self, result: Result, stamp: int) -> list[Metric]:
-        self._shown, self._stamp = result, stamp
+        self._shown = result
+        self._stamp = stamp
         return list(self._metrics(result, stamp))
 
     def _metrics(self, result: Result, stamp: int) -> Iterator[Metric]:
         """A host may ignore `Quality`, so an uncertain value has a name of its own, and the others are null."""
-        quality = result["quality"]
-        good = result if quality == "good" else {}
-        uncertain = result if quality == "uncertain" else {}
-        for name, tag, kind, _ in self.outputs:
-            yield _judged(f"values/{tag}", kind, _value(good, name, kind), stamp)
-            yield _judged(f"uncertain/{tag}", kind, _value(uncertain, name, kind), stamp, "uncertain")
+        good = result if result.quality == "good" else NO_RESULT
+        uncertain = result if result.quality == "uncertain" else NO_RESULT
+        for name, tag, kind, _ in self.columns:
+            yield _with_quality(f"values/{tag}", kind, _value(good, name, kind), stamp)
+            yield _with_quality(
+                f"uncertain/{tag}", kind, _value(uncertain, name, kind), stamp, quality="uncertain"
+            )
             if kind is Type.DOUBLE:
-                low, high = good.get("intervals", {}).get(name, (None, None))
-                yield _judged(f"low/{tag}", kind, low, stamp)
-                yield _judged(f"high/{tag}", kind, high, stamp)
+                low, high = good.intervals.get(name, (None, None))
+                yield _with_quality(f"low/{tag}", kind, low, stamp)
+                yield _with_quality(f"high/{tag}", kind, high, stamp)
             else:
-                probability = good.get("classes", {}).get(name, {}).get("probability")
-                yield _judged(f"probability/{tag}", Type.DOUBLE, probability, stamp)
+                found = (good.classes or {}).get(name)
+                yield _with_quality(
+                    f"probability/{tag}", Type.DOUBLE, found.probability if found else None, stamp
+                )
         for name in ("t2", "q"):  # these are sound even when they flag the reading
-            ratio = None if result.get(name) is None else result[name] / result[f"{name}_limit"]
-            yield _judged(f"{name}_ratio", Type.DOUBLE, ratio, stamp)
-        yield Metric("quality", Type.STRING, quality, stamp)
-        yield Metric("reasons", Type.STRING, ";".join(result["reasons"]), stamp)
+            yield _with_quality(f"{name}_ratio", Type.DOUBLE, result.ratios.get(name), stamp)
+        yield Metric("quality", Type.STRING, result.quality, stamp)
+        yield Metric("reasons", Type.STRING, ";".join(result.reasons), stamp)
         for name in LABELS:
-            yield Metric(name, Type.STRING, result.get(name), stamp)
+            yield Metric(name, Type.STRING, getattr(result, name) or None, stamp)
 
     def _smoothed_metrics(self, smoothed: Smoothed, stamp: int) -> Iterator[Metric]:
-        for name, tag, kind, _ in self.outputs:
+        for name, tag, kind, _ in self.columns:
             value = smoothed.values.get(name)
-            # `current` gives the class label for a target that the running product's model lacks.
+            # One product's class column may have the name of another's target.
             fitting = value if isinstance(value, str) == (kind is Type.STRING) else None
-            yield _judged(f"smoothed/{tag}", kind, fitting, stamp)
+            yield _with_quality(f"smoothed/{tag}", kind, fitting, stamp)
         yield Metric("smoothed_quality", Type.STRING, smoothed.quality, stamp)
 
 
-def _value(result: Result, name: str, kind: Type) -> Any:
-    """A target's number or a class column's label, if the result has one."""
-    if kind is Type.DOUBLE:
-        return result.get("values", {}).get(name)
-    return result.get("classes", {}).get(name, {}).get("label")
+def _stamp(result: Result) -> int:
+    return milliseconds(min(result.measured, result.received))
 
 
-def _judged(
-    name: str, kind: Type, value: float | str | None, stamp: int, quality: Quality = "good"
+def _value(result: Result, name: str, kind: Type) -> float | str | None:
+    return result.values.get(name) if kind is Type.DOUBLE else result.labels.get(name)
+
+
+def _with_quality(
+    name: str, kind: Type, value: float | str | None, stamp: int, *, quality: Quality = "good"
 ) -> Metric:
-    return Metric(name, kind, value, stamp, "bad" if value is None else quality)
+    return Metric(name, kind, value, stamp, quality="bad" if value is None else quality)
+
+
+def tag_names(names: Collection[str]) -> dict[str, str]:
+    """For each name, one that Ignition accepts, by the rules in Cirrus Link's "MQTT Engine String Replacement".
+
+    No two are equal in any case, and none is another's folder.
+    A name that must change gets a checksum of the original, so that it never takes over another name's tag.
+    """
+    counts = Counter(name.casefold() for name in names)
+    tags = {
+        name: name
+        for name in names
+        if is_valid(name) and counts[name.casefold()] == 1 and counts.keys().isdisjoint(_folders(name))
+    }
+    taken = {name.casefold().partition("/")[0] for name in tags}
+    for name in sorted(set(names) - tags.keys()):
+        words = ["".join(run) for is_word, run in groupby(name, _is_word_character) if is_word]
+        tag = "_".join([*words, f"{zlib.crc32(name.encode()) & 0xFFFF:04x}"])
+        while tag.casefold() in taken:
+            tag += "_"
+        taken.add(tag.casefold())
+        tags[name] = tag
+    return tags
+
+
+def is_valid(name: str) -> bool:
+    """Whether Ignition accepts each level of the name. A slash makes a folder."""
+    return all(
+        _is_word_character(level[:1])
+        and not level.endswith(" ")
+        and all(_is_word_character(each) or each in PUNCTUATION for each in level)
+        for level in name.split("/")
+    )
+
+
+def _is_word_character(character: str) -> bool:
+    return character.isalpha() or "0" <= character <= "9" or character == "_"
+
+
+def _folders(name: str) -> list[str]:
+    return [name[:place].casefold() for place, character in enumerate(name) if character == "/"]

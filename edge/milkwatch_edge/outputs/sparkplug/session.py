@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from milkwatch_edge.mqtt.connection import Accepted, Closed, Connection, Message, Subscribed
-from milkwatch_edge.outputs.sparkplug.echoes import Echoes
+from milkwatch_edge.mqtt.connection import Closed, ConnAck, Connection, Message, SubAck
 from milkwatch_edge.outputs.sparkplug.wire import REBIRTH, Metric, Type, asks_rebirth, encode, milliseconds
 
 log = logging.getLogger(__name__)
@@ -18,9 +17,12 @@ NAMESPACE = "spBv1.0"
 WRAP = 256  # of `seq` and `bdSeq`
 IN_FLIGHT = 512  # messages awaiting their echo, above which no more readings are sent
 PROBE_SECONDS = 5.0
+ECHO_SECONDS = 5.0  # from the previous echo, so that a long queue on a slow network is no loss
 
 
 class Identity(NamedTuple):
+    """The node's names, and the number of one session."""
+
     group: str
     node: str
     primary_host: str | None
@@ -39,20 +41,72 @@ class HostState(BaseModel):
     timestamp: int
 
 
-class Session:
-    """`ended` says why it is over. It is `online` from when its births come back, until a message does not.
+class ExpectedEcho(NamedTuple):
+    number: int
+    topic: str
 
-    It goes on publishing then, since the broker may only be keeping the node from reading its own topics.
+
+class Echoes:
+    """Nothing acknowledges QoS 0, so the node subscribes to its own messages, and counts those that come back.
+
+    The first `returned` of the session's `sent` messages have all come back. `missing` is the topic of the first
+    that did not. From then on, `returned` stays as it is.
+    """
+
+    def __init__(self) -> None:
+        self.sent = self.returned = 0
+        self.missing: str | None = None
+        self._expected: dict[bytes, ExpectedEcho] = {}  # by payload, which its `seq` and time make unique
+        self._deadline = math.inf  # of the oldest
+
+    @property
+    def waiting(self) -> int:
+        """How many may still come back."""
+        return len(self._expected)
+
+    def expect(self, topic: str, payload: bytes) -> None:
+        self.sent += 1
+        if self.missing:
+            return
+        if not self._expected:
+            self._deadline = time.monotonic() + ECHO_SECONDS
+        self._expected[payload] = ExpectedEcho(self.sent, topic)
+
+    def receive(self, payload: bytes) -> None:
+        echo = self._expected.pop(payload, None)
+        if echo and echo.number == self.returned + 1:
+            oldest = self._oldest()
+            self.returned = oldest.number - 1 if oldest else self.sent
+            self._deadline = time.monotonic() + ECHO_SECONDS
+
+    def expire(self) -> None:
+        """Give up if the oldest is overdue."""
+        if (oldest := self._oldest()) and time.monotonic() > self._deadline:
+            self.missing = oldest.topic
+            self._expected.clear()
+
+    def _oldest(self) -> ExpectedEcho | None:
+        return next(iter(self._expected.values()), None)
+
+
+class Session:
+    """One session. `ended` says why it is over.
+
+    It is `online` from when its births come back, until a message does not. It goes on publishing then,
+    since the broker may only be keeping the node from reading its own topics.
     """
 
     def __init__(self, connection: Connection, identity: Identity) -> None:
-        self.connection, self._identity = connection, identity
+        self.connection = connection
+        self._identity = identity
         self.born = self.online = False
         self.echoes = Echoes()
         self._last_birth = 0  # its number among the messages sent
         self._probed_at = -math.inf
         self.ended: str | None = None
-        self._subscribed, self._birth_due, self._seq = False, True, 0
+        self._subscribed = False
+        self._birth_due = True
+        self._seq = 0
         self._host = HostState(online=not identity.primary_host, timestamp=0)
         self._state_topic = f"{NAMESPACE}/STATE/{identity.primary_host}"
         self._topics = [identity.topic(kind) for kind in ("NCMD", "NBIRTH", "NDATA")]
@@ -68,16 +122,16 @@ class Session:
     def birth_due(self) -> bool:
         return self._birth_due and self._subscribed and self._host.online
 
-    def receive(self, timeout: float = 0) -> None:
-        for packet in self.connection.receive(timeout):
+    def receive(self) -> None:
+        for packet in self.connection.receive():
             if self.ended:
                 break
-            if isinstance(packet, Accepted):
+            if isinstance(packet, ConnAck):
                 self.connection.subscribe(self._topics)
-            elif isinstance(packet, Subscribed):
-                self._answered(packet)
+            elif isinstance(packet, SubAck):
+                self._handle_suback(packet)
             elif isinstance(packet, Message):
-                self._heard(packet)
+                self._handle_message(packet)
             elif isinstance(packet, Closed):
                 self.ended = packet.reason
         if self.born and not self.ended:
@@ -85,21 +139,23 @@ class Session:
 
     def birth(self) -> None:
         now = milliseconds(time.time())
-        self.born, self._birth_due, self._seq = True, False, 0
+        self.born = True
+        self._birth_due = False
+        self._seq = 0
         bd_seq = Metric("bdSeq", Type.INT64, self._identity.bd_seq, now)
         self.send("NBIRTH", None, [bd_seq, Metric(REBIRTH, Type.BOOLEAN, False, now)])
 
     def send(self, kind: str, device: str | None, metrics: Iterable[Metric]) -> None:
         payload = encode(metrics, milliseconds(time.time()), self._seq)
         topic = self._identity.topic(kind, device)
-        self.connection.tell(topic, payload)
+        self.connection.publish_qos_0(topic, payload)
         self.echoes.expect(topic, payload)
         self._seq = (self._seq + 1) % WRAP
         if kind.endswith("BIRTH"):
             self._last_birth = self.echoes.sent
 
     def leave(self, reason: str) -> None:
-        """The specification asks for NDEATH to be published, and under MQTT 5 for the will as well."""
+        """End the session. The specification asks for NDEATH, and under MQTT 5 for the will as well."""
         if self.born:
             self.connection.publish(*self._identity.death())
         self.connection.disconnect(with_will=True)
@@ -128,9 +184,9 @@ class Session:
         )
         self.send("NDATA", None, [Metric(REBIRTH, Type.BOOLEAN, False, milliseconds(time.time()))])
 
-    def _answered(self, answer: Subscribed) -> None:
+    def _handle_suback(self, suback: SubAck) -> None:
         self._subscribed = True
-        for topic, granted in zip(self._topics, answer.granted, strict=False):
+        for topic, granted in zip(self._topics, suback.granted, strict=False):
             if not granted:
                 log.error(
                     "Sparkplug: the broker refused the subscription to %r; allow it, then restart", topic
@@ -138,9 +194,9 @@ class Session:
         if self._identity.primary_host:
             log.info("Sparkplug: waiting for the primary host on %r", self._state_topic)
 
-    def _heard(self, message: Message) -> None:
+    def _handle_message(self, message: Message) -> None:
         if message.qos:
-            self.connection.acknowledge(message.mid)
+            self.connection.acknowledge(message.packet_id)
         if message.topic == self._identity.topic("NCMD"):
             self._birth_due |= not message.retain and asks_rebirth(message.payload)
         elif message.topic == self._state_topic:

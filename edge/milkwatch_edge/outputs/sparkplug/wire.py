@@ -49,7 +49,7 @@ MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
 
 
 class Metric(NamedTuple):
-    """`time` is milliseconds since 1970. `quality` and `unit` become properties."""
+    """A Sparkplug metric. `time` is milliseconds since 1970. `quality` and `unit` become properties."""
 
     name: str
     type: Type
@@ -61,15 +61,17 @@ class Metric(NamedTuple):
 
 
 def _payload_class() -> Any:
-    """In proto2, so that a zero is sent rather than left out."""
+    """The protobuf class of a payload. It is proto2, so that a zero is sent rather than left out."""
     file = descriptor_pb2.FileDescriptorProto(name="sparkplug", syntax="proto2")
     for message, fields in MESSAGES.items():
         described = file.message_type.add(name=message)
         for name, (number, written) in fields.items():
-            field, kind = described.field.add(name=name, number=number), written.removesuffix("[]")
+            field = described.field.add(name=name, number=number)
+            kind = written.removesuffix("[]")
             field.label = field.LABEL_OPTIONAL if kind == written else field.LABEL_REPEATED
             if kind in MESSAGES:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
+                field.type = field.TYPE_MESSAGE
+                field.type_name = f".{kind}"
             else:
                 field.type = field.Type.Value(f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()

@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from milkwatch.cli import arguments
-from milkwatch.cli.demo import dairy, data
-from milkwatch.cli.demo.broker import embedded_broker
-from milkwatch.cli.demo.daemon import NAME, DaemonError, running_daemon
-from milkwatch.cli.demo.view import Result, View
+from milkwatch.cli.demo import dairy
+from milkwatch.cli.demo.processes import NAME, DaemonError, embedded_broker, running_daemon
+from milkwatch.cli.demo.view import View
 from milkwatch.cli.inputs import add_reading, read_paths
 from milkwatch.cli.instrument import Client, connected, messages
 from milkwatch.cli.progress import progress_bar
@@ -27,6 +26,7 @@ from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.card import Target
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.mqtt.credentials import load_credentials
+from milkwatch_edge.readings.result import Result
 
 COUNT = 100
 RATE = 5.0
@@ -46,15 +46,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.data:
-        lab, stream = data.earlier_and_later(read_paths(args, [args.data]))
+        lab, stream = dairy.earlier_and_later(read_paths(args, [args.data]))
         stream = stream.take(np.arange(len(stream))[: args.count])
     else:
-        lab, stream = data.simulated(args.count or COUNT)
+        lab, stream = dairy.simulated(args.count or COUNT)
     targets = args.target or [name for name in TARGETS if _is_measured(lab, name)]
     if not targets:
         raise InputError(f"{args.data}: it has none of {', '.join(TARGETS)}; name a column with --target")
 
-    _say(f"Training on {len(lab)} {'simulated ' * lab.simulated}spectra.")
+    _say(f"Training on {len(lab)} {'simulated spectra' if lab.simulated else 'spectra'}.")
     from milkwatch.train import train  # takes seconds, which --help and a mistake need not wait for
 
     with progress_bar() as progress:
@@ -72,26 +72,26 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _stream(model: bytes, stream: Spectra, targets: Sequence[Target], rate: float, *, staged: bool) -> None:
-    """`staged` adds a simulated PLC and lab. A table is streamed as it is."""
+    """Send the stream through a broker and the daemon. `staged` adds a simulated PLC and lab."""
     names = [target.name for target in targets]
     view = View(stream, names, sys.stdout)
     settings = dairy.settings(targets, rate) if staged else ""
-    notices = dairy.notices(stream, names) if staged else repeat(dict[str, bytes]())
+    others = dairy.plc_and_lab_messages(stream, names) if staged else repeat(dict[str, bytes]())
+    status_topic = f"milkwatch/edge/{NAME}/status"
+    result_topic = f"milkwatch/{NAME}/result"
     with embedded_broker() as url, _connected(url) as client:
-        status = client.listen(f"milkwatch/edge/{NAME}/status")
-        results = client.listen(f"milkwatch/{NAME}/result")
+        client.subscribe(status_topic)
+        client.subscribe(result_topic)
         with running_daemon(model, url, settings) as daemon:
-            daemon.answer(status)  # its first word comes once it has subscribed
-            _say(
-                f"\nStreaming {len(stream)} {'simulated ' * stream.simulated}readings to the daemon at {url}."
-            )
+            daemon.next_message(client, status_topic)  # it comes once the daemon has subscribed
+            noun = "simulated readings" if stream.simulated else "readings"
+            _say(f"\nStreaming {len(stream)} {noun} to the daemon at {url}.")
             _say(f"Status page: {daemon.page()} (until the demo ends; --rate 1 gives more time)")
             view.start()
-            for message, due in zip(messages(stream, rate=rate), notices, strict=False):
-                for topic, notice in due.items():
-                    client.send(f"milkwatch/{NAME}/{topic}", notice)
-                client.send(f"milkwatch/{NAME}/spectrum", message)
-                view.show(Result.model_validate_json(daemon.answer(results)))
+            for spectrum, due in zip(messages(stream, rate=rate, sleep=client.sleep), others, strict=False):
+                for topic, payload in (*due.items(), ("spectrum", spectrum)):
+                    client.publish(f"milkwatch/{NAME}/{topic}", payload)
+                view.show(Result.from_json(daemon.next_message(client, result_topic)))
     view.finish()
 
 
@@ -106,7 +106,7 @@ def _is_measured(spectra: Spectra, name: str) -> bool:
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """By default SIGTERM ends Python on the spot, which would leave the daemon running."""
+    """Let SIGTERM unwind the stack. By default it ends Python on the spot, which would leave the daemon running."""
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
 
 import numpy as np
-from pydantic import BaseModel
 from rich.console import Console
 from rich.text import Text
 
@@ -13,22 +12,10 @@ from milkwatch.columns import has, numbers, samples, text
 from milkwatch.data.spectra import Spectra
 from milkwatch_edge.formats.terminal import printable
 from milkwatch_edge.model.verdict import Quality
+from milkwatch_edge.readings.result import Result
 
 COLOURS: Mapping[Quality, str] = {"good": "green", "uncertain": "bold yellow", "bad": "bold red"}
 LAST = 10  # readings over which the drift is summed up
-
-
-class Result(BaseModel):
-    """The fields of the daemon's result message that the demo shows."""
-
-    quality: Quality
-    reasons: list[str]
-    values: dict[str, float]
-    raw_values: dict[str, float] = {}
-    t2: float | None
-    t2_limit: float | None
-    q: float | None
-    q_limit: float | None
 
 
 class _Console(Console):
@@ -41,7 +28,7 @@ class View:
 
     def __init__(self, stream: Spectra, targets: Sequence[str], file: TextIO) -> None:
         self._console = _Console(file=file, soft_wrap=True, markup=False, highlight=False, emoji=False)
-        self._simulated = stream.simulated
+        self._noun = "simulated readings" if stream.simulated else "readings"
         self._samples = [printable(sample) for sample in samples(stream)]
         self._references = {name: numbers(stream, name) for name in targets}
         injected = stream.simulated and has(stream, "fault")
@@ -57,7 +44,7 @@ class View:
         row = len(self._results)
         self._results.append(result)
         values = [f"{result.values[name]:.2f}" if result.values else "-" for name in self._references]
-        ratios = [_ratio(result.t2, result.t2_limit), _ratio(result.q, result.q_limit)]
+        ratios = [_shown_ratio(result.ratios.get(name)) for name in ("t2", "q")]
         line = Text(self._aligned([self._samples[row], *values, *ratios]) + "  ")
         line.append(result.quality, COLOURS[result.quality])
         if self._faults[row]:
@@ -72,7 +59,7 @@ class View:
     def finish(self) -> None:
         counts = Counter(result.quality for result in self._results)
         tally = ", ".join(f"{counts[quality]} {quality}" for quality in COLOURS)
-        lines = [f"\n{len(self._results)} {'simulated ' * self._simulated}readings: {tally}."]
+        lines = [f"\n{len(self._results)} {self._noun}: {tally}."]
         good = np.array([result.quality == "good" for result in self._results])
         if any(self._faults):
             for fault in dict.fromkeys(self._faults):
@@ -87,14 +74,13 @@ class View:
 
     def _drift(self) -> Iterator[str]:
         worn = [row for row, fault in enumerate(self._faults) if fault == "worn cell"]
-        if rows := [row for row in worn if self._results[row].raw_values][-LAST:]:
+        corrected = {row: raw for row in worn if (raw := self._results[row].raw_values)}
+        if rows := list(corrected)[-LAST:]:
             yield "The worn cell's drift: mean error at the end, before and after any correction by lab results."
             for name, references in self._references.items():
-                pairs = [
-                    (self._results[row].raw_values[name], self._results[row].values[name]) for row in rows
-                ]
-                raw, published = np.mean(pairs, axis=0) - references[rows].mean()
-                yield f"  {printable(name)}: {raw:+.3f} from the model, {published:+.3f} as published"
+                pairs = [(corrected[row][name], self._results[row].values[name]) for row in rows]
+                before, after = np.mean(pairs, axis=0) - references[rows].mean()
+                yield f"  {printable(name)}: {before:+.3f} from the model, {after:+.3f} as published"
 
     def _aligned(self, cells: Sequence[str]) -> str:
         return " ".join(
@@ -102,8 +88,7 @@ class View:
         )
 
 
-def _ratio(statistic: float | None, limit: float | None) -> str:
-    if statistic is None or not limit:
+def _shown_ratio(ratio: float | None) -> str:
+    if ratio is None:
         return "-"
-    ratio = statistic / limit
     return f"{ratio:.2f}" if ratio < 100 else f"{ratio:.0f}" if ratio < 1e5 else ">1e5"

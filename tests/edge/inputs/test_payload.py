@@ -6,26 +6,11 @@ import numpy as np
 import pytest
 
 from milkwatch_edge.formats.times import format_time, parse_time
-from milkwatch_edge.mqtt.connection import Message
-from milkwatch_edge.readings import assess as batch
-from milkwatch_edge.readings.state import Gap, Spectrum, State, step
+from milkwatch_edge.inputs.payload import decode_float32
+from milkwatch_edge.readings.result import Result
 from tests.rig.tiny_model import AXIS, spectrum
 
 GOOD, FINE = spectrum(5), np.linspace(990, 1320, 100)
-
-
-def message(payload, topic="milkwatch/line1/spectrum"):
-    content = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-    return Message(topic, content, 1, 1, False, False, 0.0, 0.0)
-
-
-def event(instrument, *content):
-    reading, verdict, _ = batch.assess_batch([(instrument, State(), message(*content))])[0]
-    return Spectrum(instrument, "uid", 0.0, False, reading, verdict)
-
-
-def result(instrument, *content):
-    return json.loads(step(State(), event(instrument, *content))[1][-1].encode())
 
 
 @pytest.mark.parametrize(
@@ -38,27 +23,27 @@ def result(instrument, *content):
         {"values": spectrum(5, axis=FINE), "axis": FINE.tolist()},
     ],
 )
-def test_each_form_of_a_spectrum_gives_the_same_value(make_instrument, payload):
-    answer = result(make_instrument(), payload)
+def test_each_form_of_a_spectrum_gives_the_same_value(make_bench, payload):
+    answer = make_bench().send(payload)
     assert (answer["quality"], answer["values"]["fat"]) == ("good", pytest.approx(5, abs=1e-3))
 
 
-@pytest.mark.parametrize("note", ["", "[", np.nan])
-def test_a_key_that_comes_twice_means_its_last_value_whatever_else_is_there(make_instrument, note):
+@pytest.mark.parametrize("note", ["", "["])
+def test_a_key_that_comes_twice_means_its_last_value_whatever_else_is_there(make_bench, note):
     payload = b'{"id": "first", ' + json.dumps({"values": GOOD, "note": note, "id": "last"}).encode()[1:]
-    assert result(make_instrument(), payload)["id"] == "last"
+    assert make_bench().send(payload)["id"] == "last"
 
 
-def test_a_whole_number_of_any_size_is_an_exact_id(make_instrument):
-    answer = result(make_instrument(), {"id": 10**30 + 1, "values": GOOD})
-    assert (answer["quality"], answer["id"]) == ("good", str(10**30 + 1))
+def test_a_whole_number_of_64_bits_is_an_exact_id(make_bench):
+    answer = make_bench().send({"id": 2**64 - 1, "values": GOOD})
+    assert (answer["quality"], answer["id"]) == ("good", str(2**64 - 1))
 
 
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
         *(({"values": [item, *GOOD[1:]]}, "malformed") for item in (True, False, "1.5", [1], {})),
-        *(({"values": [item, *GOOD[1:]]}, "non_finite") for item in (None, np.nan, -np.inf, 1e300)),
+        *(({"values": [item, *GOOD[1:]]}, "non_finite") for item in (None, 1e300)),
         ({"values": [GOOD[:2], [], *GOOD[2:]]}, "malformed"),
         ({"values": [GOOD]}, "malformed"),
         ({"spectrum": GOOD}, "malformed"),
@@ -66,11 +51,11 @@ def test_a_whole_number_of_any_size_is_an_exact_id(make_instrument):
         ({"values": GOOD, "axis": (AXIS + 20).tolist()}, "axis"),
         ({"values": GOOD[1:], "axis": AXIS.tolist()}, "axis"),
         ({"values": GOOD[:8], "axis": np.linspace(1000, 1310, 8).tolist()}, "axis"),
-        ({"values": [*GOOD, np.nan], "axis": [*AXIS, 1320]}, "non_finite"),
+        ({"values": [*GOOD, None], "axis": [*AXIS, 1320]}, "non_finite"),
     ],
 )
-def test_an_unusable_spectrum_is_bad_and_keeps_its_id(make_instrument, fields, reason):
-    answer = result(make_instrument(), {"id": 17, **fields})
+def test_an_unusable_spectrum_is_bad_and_keeps_its_id(make_bench, fields, reason):
+    answer = make_bench().send({"id": 17, **fields})
     assert (answer["quality"], answer["reasons"], answer["id"]) == ("bad", [reason], "17")
 
 
@@ -84,8 +69,8 @@ def test_an_unusable_spectrum_is_bad_and_keeps_its_id(make_instrument, fields, r
         *(("id", label) for label in ("x" * 257, {"a": 1}, 1e30)),
     ],
 )
-def test_an_unreadable_label_keeps_the_values_but_is_not_good(make_instrument, key, value):
-    answer = result(make_instrument(), {key: value, "values": GOOD})
+def test_an_unreadable_label_keeps_the_values_but_is_not_good(make_bench, key, value):
+    answer = make_bench().send({key: value, "values": GOOD})
     assert (answer["quality"], answer["reasons"], answer[key]) == ("uncertain", [key], None)
     assert answer["values"]["fat"] == pytest.approx(5)
 
@@ -103,23 +88,45 @@ def test_the_hour_that_comes_twice_is_the_one_nearer_to_now(hour):
     assert parse_time("2027-10-31T02:30:00", ZoneInfo("Europe/Paris"), now + 5) == now
 
 
-def test_only_a_jump_forward_in_seq_is_a_gap(make_instrument):
-    state, missed = State(), []
+@pytest.mark.parametrize("number", [np.nan, -np.inf, 10**30])
+def test_a_number_that_json_parsers_do_not_agree_on_is_malformed(make_bench, number):
+    assert make_bench().send({"values": [number, *GOOD[1:]]})["reasons"] == ["malformed"]
+
+
+def test_a_faulty_channel_counts_even_if_the_model_leaves_it_out(make_bench):
+    payload = np.array([*GOOD, np.nan], "<f4").tobytes()
+    assert make_bench(axis=[*AXIS, 1320]).send(payload, decode_float32)["reasons"] == ["non_finite"]
+
+
+def test_only_a_jump_forward_in_seq_is_a_gap(make_bench):
+    bench, missed = make_bench(), []
     for seq in (7, 8, 11, 11, 0, "x", 1, 3):
-        state, outputs = step(state, event(make_instrument(), {"seq": seq, "values": GOOD}))
-        missed += [output.missed for output in outputs if isinstance(output, Gap)]
-    assert missed == [2, 1]
+        bench.read(seq=seq)
+        missed.append(bench.line.missed_readings)
+    assert missed == [0, 0, 2, 2, 2, 2, 2, 3]
 
 
-def test_a_fault_of_our_own_costs_one_reading_only(make_instrument, model, monkeypatch):
+def test_a_fault_of_our_own_costs_one_reading_only(make_bench, monkeypatch):
+    bench = make_bench()
+    model = bench.line.product.model
+
     def fragile(spectra, assess=model.assess):
         assert spectra.max() < 100
         return assess(spectra)
 
     monkeypatch.setattr(model, "assess", fragile)
-    messages = [message(GOOD), message([999, *GOOD[1:]]), message(GOOD)._replace(payload=None), message(GOOD)]
-    assessed = batch.assess_batch([(make_instrument(), State(), each) for each in messages])
-    assert [verdict.reasons for _, verdict, _ in assessed] == [(), ("internal",), ("internal",), ()]
+    records = bench.lines.handle([bench.event(each) for each in (GOOD, [999, *GOOD[1:]], spectrum(4))])
+    assert [each.result.reasons for each in records] == [(), ("internal",), ()]
+
+
+def test_a_result_comes_back_from_its_json_as_it_was(make_bench):
+    bench = make_bench(adjust={"fat": {"bias": 1}}, alarms={"readings": 1, "raise_at": 1, "clear_at": 0})
+    labels = {"id": "a", "time": 1.7e9 + 0.25, "seq": 0, "product": "skim"}
+    for each in bench.lines.handle(
+        [bench.event(one) for one in (GOOD, b"?", {"values": spectrum(9), **labels})]
+    ):
+        result = each.result._replace(received=round(each.result.received, 3))
+        assert Result.from_json(each.json) == result
 
 
 @pytest.mark.parametrize("padding", [b"\0", b"\r\n\0", b"\0" * 512])

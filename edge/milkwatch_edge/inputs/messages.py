@@ -1,26 +1,39 @@
-"""The two other kinds of message that a line sends: its state, from the PLC, and results from the lab."""
+"""The JSON of a state message and of a lab result, decoded into events."""
 
 import codecs
 from difflib import get_close_matches
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from milkwatch_edge.config import InstrumentConfig
 from milkwatch_edge.errors import problems
 from milkwatch_edge.formats.cells import key
+from milkwatch_edge.formats.times import parse_time
+from milkwatch_edge.inputs.payload import LONGEST_ID, PADDING, as_id
 from milkwatch_edge.model.verdict import LARGEST
-from milkwatch_edge.readings.payload import LONGEST_ID, PADDING, text_id
+from milkwatch_edge.readings.events import MOST_LAB_VALUES, Arrival, LabResult, Mode, StateChange
 
-LARGEST_NOTICE = 1 << 16
-MOST_LAB_VALUES = 100
+LARGEST_MESSAGE = 1 << 16
 NEAR_MATCH = 0.65  # difflib's ratio: `modus` has 0.67 with `mode`, and `prod` 0.73 with `product`
-Mode = Literal["production", "cleaning", "idle"]
-Id = Annotated[str | None, BeforeValidator(lambda value: text_id(value) or None)]
+Id = Annotated[str | None, BeforeValidator(lambda value: as_id(value) or None)]
 LabValue = Annotated[float, Field(strict=True, gt=-LARGEST, lt=LARGEST)]
 
 
-class Notice(BaseModel):
+class JsonMessage(BaseModel):
+    """A small JSON object from a PLC or a lab."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, payload: bytes) -> Self:
+        """Raises ValueError with a short reason, on one line."""
+        if len(payload) > LARGEST_MESSAGE:
+            raise ValueError("it is over 64 KiB")
+        try:
+            return cls.model_validate_json(payload.removeprefix(codecs.BOM_UTF8).rstrip(PADDING))
+        except ValidationError as error:
+            raise ValueError(problems(error)[0]) from None
 
     @model_validator(mode="before")
     @classmethod
@@ -44,8 +57,8 @@ class Notice(BaseModel):
         return None
 
 
-class Switch(Notice):
-    """What is left out stays as it was. A product that is null or empty means that there is none."""
+class StateMessage(JsonMessage):
+    """The line's state. What is left out stays as it was. A product that is null or empty means that there is none."""
 
     mode: Annotated[
         Mode | None, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
@@ -69,8 +82,8 @@ class Switch(Notice):
         return self
 
 
-class Reference(Notice):
-    """A value of null withdraws an earlier one."""
+class LabMessage(JsonMessage):
+    """A lab result. A value of null withdraws an earlier one."""
 
     uid: Id = None
     id: Id = None
@@ -88,11 +101,20 @@ class Reference(Notice):
         return self
 
 
-def parse_notice[N: Notice](kind: type[N], payload: bytes) -> N:
-    """Raises ValueError with a short reason, on one line."""
-    if len(payload) > LARGEST_NOTICE:
-        raise ValueError("it is over 64 KiB")
+def decode_state(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> StateChange:
     try:
-        return kind.model_validate_json(payload.removeprefix(codecs.BOM_UTF8).rstrip(PADDING))
-    except ValidationError as error:
-        raise ValueError(problems(error)[0]) from None
+        message = StateMessage.parse(payload)
+    except ValueError as error:
+        return StateChange(config.name, arrival, error=str(error))
+    product = (message.product or "") if "product" in message.model_fields_set else None
+    return StateChange(config.name, arrival, message.mode, product)
+
+
+def decode_lab_result(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> LabResult:
+    try:
+        message = LabMessage.parse(payload)
+        uses_time = message.time is not None and not message.uid
+        time = parse_time(message.time, config.timezone, arrival.time) if uses_time else None
+    except ValueError as error:
+        return LabResult(config.name, arrival, error=str(error))
+    return LabResult(config.name, arrival, message.values, uid=message.uid, id=message.id, time=time)

@@ -17,13 +17,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import HealthCheck, event, example, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.inputs.payload import decode_float32
+from milkwatch_edge.lines.snapshot import Snapshot
 from milkwatch_edge.model.card import METADATA_KEY
 from milkwatch_edge.model.runner import Model
-from milkwatch_edge.web.instrument import instrument_page
+from milkwatch_edge.outputs.mqtt import current_message
+from milkwatch_edge.web import page
 from tests.rig.bench import Bench
 from tests.rig.manual import ROOT
 from tests.rig.processes import PATIENCE
@@ -115,8 +118,8 @@ def line_in(folder, **keys):
     with closing(bench.store):
         yield bench
         bench.store.commit()
-        json.loads(bench.line.current().encode(0, bench.now))
-        "".join(instrument_page(bench.line)).encode()
+        json.loads(current_message(bench.line, now=bench.monotonic, heartbeat=0))
+        page.render(Snapshot(bench.lines.snapshots, 0), "line1", bench.folder).encode()
 
 
 def sound(result):
@@ -167,12 +170,10 @@ def test_any_float32_spectrum_gets_a_sound_result(tmp_path):
     @example(packed(GOOD))
     @no_hang()
     def send(payload):
-        met.add(quality := sound(bench.send(payload))["quality"])
+        met.add(quality := sound(bench.send(payload, decode_float32))["quality"])
         assert quality == "bad" or np.isfinite(np.frombuffer(payload, "<f4")).all()
 
-    with line_in(
-        tmp_path, topics={"spectrum": "unused", "spectrum_f32": "milkwatch/line1/spectrum"}
-    ) as bench:
+    with line_in(tmp_path) as bench:
         send()
     assert met == {"good", "uncertain", "bad"}
 
@@ -184,12 +185,13 @@ def test_any_state_is_either_taken_or_doubted(tmp_path):
     @given(damaged({"mode": "cleaning", "product": "plain"}).filter(bool))
     @no_hang()
     def send(payload):
-        bench.state(mode="production")
+        bench.state(mode="production", product="plain")
         before = bench.line.unreadable_states
         bench.state(payload)
         unreadable = bench.line.unreadable_states > before
         met.add(unreadable)
-        assert ("state" in sound(bench.send(GOOD))["reasons"]) == unreadable
+        assert bool(bench.line.state.in_doubt) == unreadable
+        sound(bench.send(GOOD))
 
     with line_in(tmp_path) as bench:
         send()
@@ -234,22 +236,23 @@ def fate(content):
                 bench.lab(reference("a17"))
                 sound(bench.send(GOOD))
                 sound(bench.send([value * 1e25 for value in GOOD]))
-                assert sound(bench.send([math.nan, *GOOD[1:]]))["quality"] == "bad"
+                assert sound(bench.send(packed([math.nan, *GOOD[1:]]), decode_float32))["quality"] == "bad"
         except InputError:
             return "refused"
     return "loaded"
 
 
-@fuzz
-@given(damaged(CARD))
-def test_any_card_is_refused_or_gives_sound_results(card):
-    event(fate(with_card(card)))
+@pytest.mark.parametrize("files", [damaged(CARD).map(with_card), spliced(CONTENT)], ids=["card", "bytes"])
+def test_a_damaged_model_file_is_refused_or_gives_sound_results(files):
+    met = set()
 
+    @fuzz
+    @given(files)
+    def load(content):
+        met.add(fate(content))
 
-@fuzz
-@given(spliced(CONTENT))
-def test_any_model_file_is_refused_or_gives_sound_results(content):
-    event(fate(content))
+    load()
+    assert met == {"refused", "loaded"}
 
 
 def test_a_model_that_claims_no_error_can_still_be_checked_by_the_lab():

@@ -12,7 +12,7 @@ FAT = {"fat": 3.9}
 
 def errors(bench, target="fat"):
     (feedback,) = bench.line.feedback.values()
-    return feedback.standings[target].errors if target in feedback.standings else ()
+    return feedback.biases[target].errors if target in feedback.biases else ()
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["same batch", "days later"])

@@ -2,28 +2,24 @@
 
 import json
 import math
+import time
+from datetime import datetime
 
 import numpy as np
 import pytest
 
-from milkwatch_edge.model.verdict import Verdict
-from milkwatch_edge.readings.current import Current, Pace, Smoothed, current
-from milkwatch_edge.readings.state import State
+from milkwatch_edge.outputs.mqtt import current_message
+from milkwatch_edge.readings.average import Pace
 from tests.rig.tiny_model import spectrum
 
 
 def tags(bench, later=0):
     """That long after the latest message."""
-    line = bench.line
-    now, silent_seconds = line.heard_at + later, line.silent_seconds
-    return current(
-        line.average,
-        line.state,
-        line.instrument,
-        alarms=line.alarms(),
-        now=now,
-        silent_seconds=silent_seconds,
-    )
+    return bench.line.current(bench.monotonic + later)
+
+
+def published(bench, later=0):
+    return json.loads(current_message(bench.line, now=bench.monotonic + later, heartbeat=7))
 
 
 def shown(bench, later=0):
@@ -120,13 +116,10 @@ def test_a_new_model_starts_a_new_average_with_no_bad_moment(make_bench, make_mo
     assert shown(bench) == ("good", "", 5)
 
 
-def test_a_class_never_fills_the_tag_of_another_products_target(make_instrument):
-    instrument = make_instrument()
-    instrument.outputs = ("fat", "urea", "kind")
-    average = Smoothed(values={"fat": 4}, labels={"kind": "cow"}, latest=Verdict("good"), readings=1)
-    average = average._replace(good_at=0, usable_at=0, heard_at=0)
-    now = current(average, State(), instrument, alarms=[], now=0, silent_seconds=60)
-    assert now.values == {"fat": 4, "urea": None, "kind": "cow"}
+def test_a_target_that_the_product_lacks_is_null(make_bench, make_model):
+    bench = make_bench(products={"whole": {}, "other": {"model": make_model("other", {"name": "urea"})}})
+    bench.read(product="whole")
+    assert tags(bench).values == {"fat": pytest.approx(4), "protein": pytest.approx(3), "urea": None}
 
 
 def test_it_is_not_good_while_an_alarm_casts_doubt_on_it(make_bench):
@@ -149,11 +142,11 @@ def test_it_gives_the_alarms_product_age_and_interval_of_a_good_value(make_bench
     bench = make_bench(products={"whole": {"specification": {"fat": [3, 3.5]}}})
     for fat in (4, 4, 4, 4, 5):
         bench.read(fat, product="whole")
-    message = json.loads(tags(bench, later=2).encode(0, 0))
+    message = published(bench, later=2)
     assert (message["quality"], message["alarms"]) == ("good", "specification:fat")
     assert (message["product"], message["age"]) == ("whole", 2)
     assert [message[f"fat{part}"] for part in ("_low", "", "_high")] == pytest.approx([4.1, 4.2, 4.3])
-    silent = json.loads(tags(bench, later=100).encode(0, 0))
+    silent = published(bench, later=100)
     assert (silent.keys(), silent["fat_low"], silent["age"]) == (message.keys(), None, None)
 
 
@@ -189,20 +182,27 @@ def test_a_milking_robot_is_seldom_called_silent(scans):
     assert silences < 20
 
 
-def test_the_message_is_flat_and_no_target_hides_its_header():
-    values = {"fat": 4, "quality": "A"}
-    now = Current("uncertain", ("q", "t2"), values, {"fat": (3, 5)}, ("gaps", "outliers"), "skim", 0, 1.23)
-    assert json.loads(now.encode(7, 60)) == {
-        "fat": 4,
-        "fat_low": 3,
-        "fat_high": 5,
-        "value_quality": "A",
-        "time": "1970-01-01T00:00:00Z",
-        "age": 1.2,
-        "expires": "1970-01-01T00:01:10Z",
-        "heartbeat": 7,
-        "quality": "uncertain",
-        "reasons": "q;t2",
-        "alarms": "gaps;outliers",
-        "product": "skim",
-    }
+def test_the_message_is_flat_and_no_target_hides_its_header(make_bench, make_model):
+    bench = make_bench(model=make_model("odd", {"name": "quality"}))
+    result = bench.read(time=round(bench.now))
+    message = published(bench, later=1.23)
+    assert datetime.fromisoformat(message.pop("expires")).timestamp() == pytest.approx(
+        time.time() + 10, abs=5
+    )
+    assert message == pytest.approx(
+        {"value_quality": 4, "quality_low": 3.9, "quality_high": 4.1}
+        | {"protein": 3, "protein_low": 2.9, "protein_high": 3.1}
+        | {"time": result["time"], "age": 1.2, "heartbeat": 7}
+        | {"quality": "good", "reasons": "", "alarms": "", "product": None}
+    )
+
+
+def test_a_snapshot_does_not_change_with_its_line(make_bench):
+    bench = make_bench()
+    bench.read(3)
+    before = bench.line
+    bench.check(0.5, 4)
+    bench.state(mode="cleaning")
+    assert (before.readings["good"], before.lab_results["matched"], len(before.recent)) == (1, 0, 1)
+    assert before.current(before.heard_at).values["fat"] == pytest.approx(3)
+    assert before.alarms(before.heard_at) == ()

@@ -1,4 +1,4 @@
-"""Finding the reading that a lab result belongs to."""
+"""Matching a lab result: finding its reading, and refusing values that the milk cannot have had."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,13 +6,12 @@ from typing import Literal
 
 import orjson
 
-from milkwatch_edge.config import InstrumentConfig
 from milkwatch_edge.formats.cells import key
-from milkwatch_edge.formats.times import parse_time
+from milkwatch_edge.formats.times import format_time
 from milkwatch_edge.model.card import Target
-from milkwatch_edge.readings.notices import MOST_LAB_VALUES, Reference, parse_notice
-from milkwatch_edge.readings.plant import Instrument
-from milkwatch_edge.store.history import History, Row
+from milkwatch_edge.readings.events import MOST_LAB_VALUES, LabResult
+from milkwatch_edge.readings.instrument import Instrument
+from milkwatch_edge.store.history import History, Record
 
 # `flagged`: stored with its reading, but it tests no model: the reading is no fair test, or it names no target.
 Outcome = Literal[
@@ -25,39 +24,38 @@ SAME_TIME = 0.001
 class Match:
     """What became of a lab result.
 
-    `row` holds the lab's values, where they are new, and `unknown` those of their names that no model has.
+    `record` holds the lab's values, where they are new, and `unknown` those of their names that no model has.
     """
 
     outcome: Outcome
     detail: str = ""
-    row: Row | None = None
+    record: Record | None = None
     unknown: tuple[str, ...] = ()
 
 
-def match(payload: bytes, instrument: Instrument, history: History, now: float) -> Match:
-    try:
-        reference = parse_notice(Reference, payload)
-        rows = _candidates(reference, instrument.config, history, now)
-    except ValueError as error:
-        return Match("malformed", str(error))
-    if len(rows) != 1:
-        return Match("ambiguous" if rows else "unmatched", reference.model_dump_json(exclude_none=True)[:500])
-    (row,) = rows
-    targets = _targets(instrument, row.product)
-    before = orjson.loads(row.lab or b"{}")
-    spelled = {key(name): name for name in (*instrument.outputs, *before)}
-    given = {spelled.get(key(name), name): value for name, value in reference.values.items()}
-    refused = _refusals(given, targets, orjson.loads(row.result)["values"])
+def match(lab_result: LabResult, instrument: Instrument, history: History) -> Match:
+    """What a lab result changes. The history is only read."""
+    if lab_result.error:
+        return Match("malformed", lab_result.error)
+    records = _candidates(lab_result, instrument, history)
+    if len(records) != 1:
+        return Match("ambiguous" if records else "unmatched", _describe(lab_result))
+    (record,) = records
+    targets = _targets(instrument, record.product)
+    before = dict(record.lab)
+    spelled = {key(name): name for name in (*instrument.columns, *before)}
+    given = {spelled.get(key(name), name): value for name, value in lab_result.values.items()}
+    refused = _refusals(given, targets, record.result.values)
     given = {name: value for name, value in given.items() if name not in refused}
     after = {name: value for name, value in (before | given).items() if value is not None}
     if len(after) > MOST_LAB_VALUES:
-        return Match("malformed", f"{row.uid} would have over {MOST_LAB_VALUES} lab values")
+        return Match("malformed", f"{record.result.uid} would have over {MOST_LAB_VALUES} lab values")
 
     notes = list(refused.values())
     corrects = not before.items() <= after.items()
     if corrects:
         notes.append(f"{before} is now {after}")
-    scored = {key(name) for raw in orjson.loads(row.scores).values() for name in raw}
+    scored = {key(name) for raw in record.scores.values() for name in raw}
     outcome: Outcome
     if refused:
         outcome = "impossible"
@@ -69,8 +67,8 @@ def match(payload: bytes, instrument: Instrument, history: History, now: float) 
         outcome = "matched" if scored & set(map(key, given)) else "flagged"
     return Match(
         outcome,
-        detail=f"{row.uid}: {'; '.join(notes)}"[:500] if notes else "",
-        row=None if after == before else row._replace(lab=orjson.dumps(after) if after else None),
+        detail=f"{record.result.uid}: {'; '.join(notes)}"[:500] if notes else "",
+        record=None if after == before else record._replace(lab=after),
         unknown=tuple(name for name in after if name not in before and key(name) not in targets),
     )
 
@@ -113,13 +111,19 @@ def _possible(target: Target, predicted: float) -> tuple[float, float]:
     return low - noise, most + width + noise
 
 
-def _candidates(reference: Reference, config: InstrumentConfig, history: History, now: float) -> list[Row]:
-    """By uid; or by id and time, as far as they are given. Among several in the window, the exact time decides."""
-    if reference.uid or reference.time is None:
-        return history.find(config.name, reference.uid, None if reference.uid else reference.id, None)
-    time = parse_time(reference.time, config.timezone, now)
-    exact, near = (
-        history.find(config.name, None, reference.id, (time - window, time + window))
-        for window in (SAME_TIME, config.reference_window_seconds)
-    )
-    return exact or near
+def _candidates(lab_result: LabResult, instrument: Instrument, history: History) -> list[Record]:
+    """The readings that fit. Among several within the window, the exact time decides."""
+    name, time = instrument.name, lab_result.time
+    if lab_result.uid:
+        return history.find(name, uid=lab_result.uid)
+    if time is None:
+        return history.find(name, label=lab_result.id)
+    window = instrument.config.reference_window_seconds
+    exact = history.find(name, label=lab_result.id, span=(time - SAME_TIME, time + SAME_TIME))
+    return exact or history.find(name, label=lab_result.id, span=(time - window, time + window))
+
+
+def _describe(lab_result: LabResult) -> str:
+    time = None if lab_result.time is None else format_time(lab_result.time)
+    fields = {"uid": lab_result.uid, "id": lab_result.id, "time": time, "values": lab_result.values}
+    return orjson.dumps({name: value for name, value in fields.items() if value}).decode()[:500]
