@@ -16,7 +16,7 @@ from tempfile import TemporaryFile
 import psutil
 
 from milkwatch.data.spectra import Spectra
-from milkwatch.io.writing import save_table
+from milkwatch.io.table import save_table
 
 
 @dataclass(frozen=True)

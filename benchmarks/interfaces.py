@@ -20,7 +20,7 @@ from benchmarks.cost import Cost, call_cost, milkwatch, train_command
 from milkwatch import Calibrator, Model, read_spectra
 from milkwatch.columns import numbers, samples
 from milkwatch.data.spectra import Spectra
-from milkwatch.io.writing import save_table
+from milkwatch.io.table import save_table
 from milkwatch.regressors import PLS
 from milkwatch.simulate import TARGETS, simulate_milk
 from milkwatch.steps import SNV, SavitzkyGolay

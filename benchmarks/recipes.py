@@ -15,7 +15,7 @@ from benchmarks.cost import train_command
 from benchmarks.parts import run_parts
 from benchmarks.peers import run_peer
 from milkwatch import columns
-from milkwatch.calibration.cross_validation import attempts
+from milkwatch.calibration.cross_validation import run_folds
 from milkwatch.calibration.recipe import Recipe, read_recipe
 from milkwatch.data.folds import with_duplicates_joined
 from milkwatch.data.spectra import Spectra
@@ -35,7 +35,7 @@ def fit(recipe: Recipe, train: Spectra, targets: Sequence[str], x: Floats) -> Fl
     """The predictions for x of the model that `train` would export."""
     data = with_duplicates_joined(dataset(train, targets)[0])
     window = recipe.window(data)
-    (outcome,) = attempts(recipe, window.onto(data), [np.zeros(len(data), dtype=bool)])
+    (outcome,) = run_folds(recipe, window.onto(data), [np.zeros(len(data), dtype=bool)])
     return predict(outcome.blends, window.apply(x))
 
 

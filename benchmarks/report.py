@@ -9,7 +9,7 @@ from milkwatch.calibration.recipe import Recipe
 from milkwatch.simulate import TARGETS, simulate_milk
 from milkwatch.train import train
 from milkwatch.validation.assessing import assess
-from milkwatch.validation.verify import verify
+from milkwatch.validation.validate import validate
 from milkwatch_edge.model.runner import Model
 
 SPECTRA = 10_000
@@ -53,7 +53,7 @@ def size() -> None:
             "train": training_report(calibration, model.card, spectra),
             "predict": prediction_report(model, spectra, verdicts),
             "validate": validation_report(
-                model, spectra, verdicts, verify(model, spectra, verdicts, {}, None)
+                model, spectra, verdicts, validate(model, spectra, verdicts, {}, None)
             ),
         }
         sizes = ", ".join(f"{command} {len(report) / 1e6:.2f} MB" for command, report in reports.items())

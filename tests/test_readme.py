@@ -16,7 +16,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from milkwatch.io.writing import write_table
+from milkwatch.io.table import write_table
 from tests.rig.broker import SHIPPED
 from tests.rig.manual import README, ROOT, blocks
 from tests.rig.milk import table

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from milkwatch_edge.daemon import service
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.formats.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:

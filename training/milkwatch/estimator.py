@@ -18,9 +18,9 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.export.model_file import Labels, model_file
 from milkwatch.pipelines import blend
 from milkwatch_edge.arrays import Floats
+from milkwatch_edge.axis import check_channels, fitted_axes
 from milkwatch_edge.errors import InputError, problems
 from milkwatch_edge.formats.files import MODEL, Output
-from milkwatch_edge.model.frames import check_channels, fitted_axes
 from milkwatch_edge.model.runner import Model
 
 

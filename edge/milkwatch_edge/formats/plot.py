@@ -122,8 +122,8 @@ def _text(x: float, y: float, text: str, attributes: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {attributes}>{escape(text)}</text>'
 
 
-def _stroke(path: str, ink: str, width: float, *, extra: str = "") -> str:
-    return f'<path d="{path}" fill="none" stroke="{escape(ink)}" stroke-width="{width}" {extra}/>'
+def _stroke(path: str, colour: str, width: float, *, extra: str = "") -> str:
+    return f'<path d="{path}" fill="none" stroke="{escape(colour)}" stroke-width="{width}" {extra}/>'
 
 
 def _paths(x: Floats, y: Floats) -> list[str]:
@@ -148,7 +148,7 @@ class Line:
     x: ArrayLike
     y: ArrayLike
     label: str = ""
-    ink: str = BLUE
+    colour: str = BLUE
     width: float = 1.4
     dashed: bool = False
     opacity: float = 1.0
@@ -166,7 +166,7 @@ class Line:
 
     def _path(self, path: str) -> str:
         dashes = f" {DASHES}" if self.dashed else ""
-        return _stroke(path, self.ink, self.width, extra=f'stroke-opacity="{self.opacity}"{dashes}')
+        return _stroke(path, self.colour, self.width, extra=f'stroke-opacity="{self.opacity}"{dashes}')
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class Area:
     low: ArrayLike
     high: ArrayLike
     label: str = ""
-    ink: str = PALE
+    colour: str = PALE
 
     def extent(self) -> tuple[ArrayLike, ArrayLike]:
         return self.x, np.append(self.low, self.high)
@@ -186,10 +186,10 @@ class Area:
         low, high = y(self.low), y(self.high)
         x_pixels = np.where(np.isfinite(low + high), x(self.x), np.nan)
         edges = zip(_paths(x_pixels, low), reversed(_paths(x_pixels[::-1], high[::-1])), strict=True)
-        return f'<path d="{"".join(f"M{a} {b}z" for a, b in edges)}" fill="{escape(self.ink)}"/>'
+        return f'<path d="{"".join(f"M{a} {b}z" for a, b in edges)}" fill="{escape(self.colour)}"/>'
 
     def legend(self) -> tuple[str, str]:
-        return self.label, f'<path d="M-7-4h14v8h-14z" fill="{escape(self.ink)}"/>'
+        return self.label, f'<path d="M-7-4h14v8h-14z" fill="{escape(self.colour)}"/>'
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ class Dots:
     x: ArrayLike
     y: ArrayLike
     label: str = ""
-    ink: str = BLUE
+    colour: str = BLUE
     mark: Literal["dot", "cross", "diamond"] = "dot"
 
     def extent(self) -> tuple[ArrayLike, ArrayLike]:
@@ -220,7 +220,7 @@ class Dots:
     def _marks(self, moves: list[str]) -> str:
         shape, width = MARKS[self.mark]
         size = 0.65 * width if len(moves) > 150 else width
-        return _stroke("".join(move + shape for move in moves), self.ink, round(size, 1))
+        return _stroke("".join(move + shape for move in moves), self.colour, round(size, 1))
 
 
 @dataclass(frozen=True)
@@ -254,7 +254,7 @@ class Spans:
     low: ArrayLike
     high: ArrayLike
     label: str = ""
-    ink: str = BLUE
+    colour: str = BLUE
     width: float = 12
 
     def extent(self) -> tuple[ArrayLike, ArrayLike]:
@@ -263,10 +263,10 @@ class Spans:
     def svg(self, x: ToPixels, y: ToPixels) -> str:
         rows = np.column_stack(np.broadcast_arrays(x(self.low), y(self.y), x(self.high)))
         path = "".join("M{:.1f} {:.1f}H{:.1f}".format(*row) for row in rows if np.isfinite(row).all())
-        return _stroke(path, self.ink, self.width, extra='stroke-linecap="butt"')
+        return _stroke(path, self.colour, self.width, extra='stroke-linecap="butt"')
 
     def legend(self) -> tuple[str, str]:
-        return self.label, _stroke("M-7 0h14", self.ink, min(self.width, 8), extra='stroke-linecap="butt"')
+        return self.label, _stroke("M-7 0h14", self.colour, min(self.width, 8), extra='stroke-linecap="butt"')
 
 
 def _legend(layers: Sequence[Layer], width: int) -> tuple[str, int]:

@@ -15,7 +15,7 @@ EPOCH_TEXT = re.compile(r"[0-9]{9,}(\.[0-9]*)?")
 UNREADABLE = "the time is neither an ISO 8601 date and time nor epoch seconds or milliseconds"
 
 
-class CautiousClock:
+class JumpResistantClock:
     """A wall clock that accepts a jump forward only after a day, so that a wrong clock expires no data."""
 
     def __init__(self, believed: float) -> None:
@@ -45,7 +45,7 @@ def parse_time(value: object, zone: tzinfo | None, now: float) -> float:
     return seconds
 
 
-def parse_stamp(value: object, zone: tzinfo | None, now: float) -> float:
+def parse_reading_time(value: object, zone: tzinfo | None, now: float) -> float:
     """`parse_time` for a reading that arrived at `now`. It also refuses a time in the future or before 2000."""
     seconds = parse_time(value, zone, now)
     if seconds > now + AHEAD_SECONDS:

@@ -8,7 +8,7 @@ import simdjson
 
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.config import InstrumentConfig
-from milkwatch_edge.formats.times import parse_stamp
+from milkwatch_edge.formats.times import parse_reading_time
 from milkwatch_edge.model.verdict import Verdict, bad
 from milkwatch_edge.readings.events import Arrival, Doubt, Spectrum
 
@@ -71,7 +71,7 @@ def decode_json(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> S
         doubts.append(Doubt("id", str(error)))
     try:
         if (stamp := _field(document, fields.time)) is not None:
-            time = parse_stamp(stamp, config.timezone, arrival.time)
+            time = parse_reading_time(stamp, config.timezone, arrival.time)
     except ValueError as error:
         doubts.append(Doubt("time", str(error)))
     seq = _field(document, fields.seq)

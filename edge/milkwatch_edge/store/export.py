@@ -12,9 +12,8 @@ from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisError, alignment
 from milkwatch_edge.config import CONTROL
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.formats.cells import Cell, key
+from milkwatch_edge.formats.cells import Cell, PlainTable, key
 from milkwatch_edge.formats.files import Kind
-from milkwatch_edge.formats.table import PlainTable
 from milkwatch_edge.formats.times import format_time
 from milkwatch_edge.store.history import Record, axis_of, read_spectra
 

@@ -16,7 +16,7 @@ import orjson
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.formats.cells import key
-from milkwatch_edge.formats.times import DAY, CautiousClock
+from milkwatch_edge.formats.times import DAY, JumpResistantClock
 from milkwatch_edge.readings.result import Result
 from milkwatch_edge.store.archive import FOLDER, READINGS_PER_FILE, Archive, SpectrumReader, StoredSpectrum
 from milkwatch_edge.store.schema import Damaged, delete, read_only, sizes
@@ -89,7 +89,7 @@ class History:
         *,
         limits: HistoryConfig,
         last: int,
-        clock: CautiousClock,
+        clock: JumpResistantClock,
     ) -> None:
         self.limits = limits
         self.last = last

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from milkwatch_edge.config import HistoryConfig
-from milkwatch_edge.formats.times import CautiousClock
+from milkwatch_edge.formats.times import JumpResistantClock
 from milkwatch_edge.store import schema
 from milkwatch_edge.store.archive import Archive
 from milkwatch_edge.store.damage import is_damage, verify, verify_files
@@ -76,7 +76,7 @@ class Store:
             self._db = db = stack.enter_context(closing(schema.open_database(folder / FILE)))
             for row in db.execute("SELECT * FROM memory"):
                 verify(*row)
-            self._clock = CautiousClock(self.get("history time") or time.time())
+            self._clock = JumpResistantClock(self.get("history time") or time.time())
             last = self.get("last reading") or 0
             self.history = History(
                 db, archive, limits=limits or HistoryConfig(), last=last, clock=self._clock

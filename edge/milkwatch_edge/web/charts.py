@@ -44,10 +44,12 @@ def target_trend(results: Sequence[Result], target: Target, instrument: Instrume
     layers: list[Layer] = [
         _bad_readings(results, *Scale(margin=0).span([shown, intervals, limits])),
         Area(times, intervals[:, 0], intervals[:, 1], label="95% interval"),
-        Line(times, limits.T, label=specified, ink=INK, width=0.9, dashed=True),
+        Line(times, limits.T, label=specified, colour=INK, width=0.9, dashed=True),
         Line(times, np.where(good, values, np.nan), label="Good"),
-        Dots(times, np.where(good | off_scale, np.nan, values), label="Uncertain", ink=ORANGE, mark="cross"),
-        Dots(times[off_scale], shown[off_scale], label="Off scale", ink=ORANGE, mark="diamond"),
+        Dots(
+            times, np.where(good | off_scale, np.nan, values), label="Uncertain", colour=ORANGE, mark="cross"
+        ),
+        Dots(times[off_scale], shown[off_scale], label="Off scale", colour=ORANGE, mark="diamond"),
     ]
     return chart(name, TIME, Scale(titled(target)), layers, width=WIDTH, height=HEIGHT)
 
@@ -61,7 +63,9 @@ def statistic_trend(results: Sequence[Result], name: str, title: str) -> str:
     layers: list[Layer] = [
         Rule(y=1, label="Limit"),
         Line(times, ratios),
-        Dots(times, np.where(ratios > 1, ratios, np.nan), label="Over the limit", ink=ORANGE, mark="cross"),
+        Dots(
+            times, np.where(ratios > 1, ratios, np.nan), label="Over the limit", colour=ORANGE, mark="cross"
+        ),
     ]
     scale = Scale("Multiple of the limit", "log", include=(0.1, 2))
     return chart(title, TIME, scale, layers, width=WIDTH, height=HEIGHT)
@@ -73,10 +77,10 @@ def flagged_bands(card: Card, bands: Sequence[Band]) -> str:
     probe = np.array(card.probe.spectrum)
     edges = np.ravel([(*band, np.nan) for band in bands])
     low, high = (np.full(edges.size, end) for end in (probe.min(), probe.max()))
-    layers: list[Layer] = [Area(edges, low, high, label="Behind the flag", ink=HIGHLIGHT)]
+    layers: list[Layer] = [Area(edges, low, high, label="Behind the flag", colour=HIGHLIGHT)]
     for run in runs(np.array(axis.values)):
         label = "" if run.start else "The model's probe spectrum"
-        layers.append(Line(axis.values[run], probe[run], label=label, ink=GREY))
+        layers.append(Line(axis.values[run], probe[run], label=label, colour=GREY))
     across = Scale(axis.unit or "Spectral axis", reverse=axis.unit == "cm-1", margin=0)
     return chart(
         "Bands behind the flag", across, Scale(axis.signal or ""), layers, width=2 * WIDTH, height=150
@@ -91,10 +95,10 @@ def lab_errors(title: str, bias: TargetBias, shadow: TargetBias | None) -> str:
         Rule(y=centre + ACTION * bias.rmse, label="Action limits"),
         Rule(y=centre - ACTION * bias.rmse),
         Rule(y=centre, label="Corrected for" if centre else "", dashed=False),
-        Line(ends, [bias.estimate.value] * 2, label="Bias now", ink=ORANGE, width=2),
+        Line(ends, [bias.estimate.value] * 2, label="Bias now", colour=ORANGE, width=2),
     ]
     if shadow:
-        layers.append(Dots(shadow.times, shadow.errors, label="Shadow", ink=GREY, mark="diamond"))
+        layers.append(Dots(shadow.times, shadow.errors, label="Shadow", colour=GREY, mark="diamond"))
     layers.append(Dots(bias.times, bias.errors, label="Model"))
     scales = Scale("Measured (UTC)", "time"), Scale("Model – lab", include=(0,))
     return chart(title, *scales, layers, width=WIDTH, height=HEIGHT)
@@ -105,4 +109,6 @@ def _bad_readings(results: Sequence[Result], low: float, high: float) -> Area:
     times = [result.received for result in results]
     edges = np.repeat([*times, times[-1]], 2)[1:-1]
     bad = np.repeat([1 if result.quality == "bad" else np.nan for result in results], 2)
-    return Area(edges, bad * low, bad * high, label="No value" if np.isfinite(bad).any() else "", ink=SHADE)
+    return Area(
+        edges, bad * low, bad * high, label="No value" if np.isfinite(bad).any() else "", colour=SHADE
+    )

@@ -10,7 +10,7 @@ import pytest
 
 from milkwatch import read_spectra
 from milkwatch_edge.cli import main
-from milkwatch_edge.formats.table import PlainTable
+from milkwatch_edge.formats.cells import PlainTable
 from milkwatch_edge.model.card import Axis
 from tests.rig.tiny_model import AXIS, spectrum, write_model
 

@@ -12,7 +12,7 @@ from milkwatch.calibration.fitting import calibrate
 from milkwatch.calibration.recipe import Recipe, read_recipe, with_options
 from milkwatch.cli.main import main
 from milkwatch.export.model_file import Labels, model_file
-from milkwatch.io.writing import save_table
+from milkwatch.io.table import save_table
 from milkwatch.numerics.parallel import on_cluster
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.model.runner import Model

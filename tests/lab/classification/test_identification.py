@@ -20,7 +20,7 @@ from milkwatch.classification.search import ChosenClassifier, Classification
 from milkwatch.cli.main import main
 from milkwatch.data.folds import folds
 from milkwatch.export.compiler import folded_projection
-from milkwatch.io.writing import save_table
+from milkwatch.io.table import save_table
 from milkwatch.numerics.confusion import class_figures
 from milkwatch.pipelines.views import Views
 from milkwatch.regressors.trees import tick_scaling

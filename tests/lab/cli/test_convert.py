@@ -12,7 +12,7 @@ import pytest
 from milkwatch.cli.main import main
 from milkwatch.columns import numbers, times
 from milkwatch.io import Input, read_spectra
-from milkwatch.io.writing import save_table
+from milkwatch.io.table import save_table
 from milkwatch.train import train
 from milkwatch_edge.errors import InputError
 from tests.rig.manual import ROOT

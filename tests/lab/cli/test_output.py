@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from milkwatch.cli.main import main
-from milkwatch.io.writing import save_table
+from milkwatch.io.table import save_table
 from milkwatch.simulate import simulate_milk
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.files import MODEL, Output

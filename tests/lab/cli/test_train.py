@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from milkwatch.cli.main import main
-from milkwatch.io.writing import save_table
+from milkwatch.io.table import save_table
 from milkwatch.numerics.parallel import across_cores
 from milkwatch.simulate import simulate_milk
 from milkwatch_edge.model.runner import Model

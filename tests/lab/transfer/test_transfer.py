@@ -11,7 +11,7 @@ from scipy.interpolate import CubicSpline
 from milkwatch import columns
 from milkwatch.calibration.recipe import Recipe
 from milkwatch.cli.main import main
-from milkwatch.io.writing import save_table
+from milkwatch.io.table import save_table
 from milkwatch.simulate import AXIS, NOISE, simulate_milk, with_faults
 from milkwatch.train import train
 from milkwatch.transfer import transfer

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from milkwatch.cli.main import main
-from milkwatch.data.fingerprints import fingerprints
+from milkwatch.data.spectra import fingerprints
 from milkwatch.validation.figures import class_result
 from milkwatch_edge.formats.cells import write_rows
 from milkwatch_edge.model.card import Classes, Training

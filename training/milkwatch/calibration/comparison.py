@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import stats
 
-from milkwatch.calibration.cross_validation import attempts, by_row, errors
+from milkwatch.calibration.cross_validation import by_row, errors, run_folds
 from milkwatch.calibration.fitting import prepare
 from milkwatch.calibration.recipe import Recipe
 from milkwatch.data.dataset import Dataset
@@ -84,7 +84,7 @@ def compare(
     predicted = {}
     for name, recipe in recipes.items():
         named = partial(_named_progress, progress, name) if progress else None
-        results = attempts(recipe, recipe.window(data).onto(data), splits, named)
+        results = run_folds(recipe, recipe.window(data).onto(data), splits, named)
         predicted[name] = by_row(data, splits, (result.predicted for result in results))
     comparisons = (len(recipes) - 1) * len(data.targets)
     scores = []

@@ -13,7 +13,7 @@ from milkwatch.calibration.recipe import Recipe
 from milkwatch.data.dataset import Dataset
 from milkwatch.monitor.guards import linear_surrogate
 from milkwatch.numerics.parallel import Progress, across_cores
-from milkwatch.pipelines.blend import Blend, predict, sharing_steps
+from milkwatch.pipelines.blend import Blend, predict, with_shared_steps
 from milkwatch.screening import Exclusion, kept_rows, without
 from milkwatch_edge.arrays import Floats, Mask
 from milkwatch_edge.errors import InputError
@@ -46,7 +46,7 @@ class CrossValidation:
 
     @classmethod
     def of(cls, recipe: Recipe, data: Dataset, splits: list[Mask], progress: Progress | None) -> Self:
-        final, *folds = attempts(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
+        final, *folds = run_folds(recipe, data, [np.zeros(len(data), dtype=bool), *splits], progress)
         return cls(data, splits, final, folds)
 
     def only(self, targets: list[int]) -> CrossValidation:
@@ -97,7 +97,7 @@ def by_row(data: Dataset, splits: list[Mask], values: Iterable[Floats]) -> Float
     return table
 
 
-def attempts(
+def run_folds(
     recipe: Recipe, data: Dataset, splits: Sequence[Mask], progress: Progress | None = None
 ) -> list[FoldResult]:
     """For each split: screen and search without its rows, then predict them. `data` is within the recipe's ranges."""
@@ -142,7 +142,7 @@ def _search(
 
 def _joined(parts: Sequence[FoldResult]) -> FoldResult:
     """One fold's results for separate targets, as one."""
-    blends = sharing_steps([blend for part in parts for blend in part.blends])
+    blends = with_shared_steps([blend for part in parts for blend in part.blends])
     tried = [tried for part in parts for tried in part.tried]
     return FoldResult(parts[0].exclusions, blends, tried, np.hstack([part.predicted for part in parts]))
 

@@ -12,7 +12,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, product
 from milkwatch.part import Count, Fraction, Part, Positive
-from milkwatch.regressors.base import capped
+from milkwatch.regressors.base import ignoring_convergence_warnings
 from milkwatch.regressors.kernels import Kernels, gaussian
 from milkwatch.regressors.linear import pls
 from milkwatch.regressors.trees import TreeNodes, Trees, tick_scaling
@@ -53,7 +53,7 @@ class Classifier(Part):
         if len(present) < 2:
             raise InputError("a fold holds only one class; give each class more samples")
         self.placing_ = np.eye(data.y.shape[1])[present]
-        with capped():
+        with ignoring_convergence_warnings():
             self.fit_labels(data, labels)
 
     def head(self, scores: Array) -> Array:

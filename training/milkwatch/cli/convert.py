@@ -12,9 +12,9 @@ from milkwatch.columns import key, number, places, samples, text
 from milkwatch.data.spectra import Spectra
 from milkwatch.io.combine import described
 from milkwatch.io.sources import listed
-from milkwatch.io.writing import write_table
+from milkwatch.io.table import write_table
 from milkwatch_edge.formats.files import PLAIN_TABLE
-from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.formats.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from milkwatch.report.wording import NONE_SCREENED, SCREENED_HEADER, screened_rows, with_unit
 from milkwatch_edge.axis import checked, runs
-from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.formats.text import printable
 from milkwatch_edge.model.card import Card
 
 

@@ -8,7 +8,7 @@ from milkwatch.cli.arguments import add_out, output
 from milkwatch.cli.inputs import add_reading, input_of, read_paths
 from milkwatch.cli.summary import aligned, print_notes
 from milkwatch_edge.formats.files import MODEL
-from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.formats.text import printable
 from milkwatch_edge.model.runner import Model
 
 
@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from milkwatch.transfer import transfer
-    from milkwatch.transfer.pairs import omissions
-    from milkwatch.transfer.record import TransferRecord
+    from milkwatch.transfer.model_file import TransferRecord
+    from milkwatch.transfer.pairs import left_out_lines
 
     out = output(args.out, MODEL, [".onnx"], inputs=[args.model, *args.primary, *args.secondary])
     model = Model.load(args.model)
@@ -52,6 +52,6 @@ def run(args: argparse.Namespace) -> int:
     print(*aligned([header, *rows]), sep="\n")
     was, now = old.limits, new.limits
     print(f"\nLimits: T² {was.t2:.4g} to {now.t2:.4g}, Q {was.q:.4g} to {now.q:.4g}")
-    print_notes(*omissions(record.left_out))
+    print_notes(*left_out_lines(record.left_out))
     print(f"Wrote {args.out} ({len(content) / 1e6:.1f} MB).", file=sys.stderr)
     return 0

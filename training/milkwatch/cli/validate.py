@@ -13,7 +13,7 @@ from milkwatch.columns import key, number
 from milkwatch.validation.assessing import assess
 from milkwatch.validation.results import Criteria, Validation
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.formats.text import printable
 from milkwatch_edge.formats.times import format_time
 from milkwatch_edge.model.card import Card
 from milkwatch_edge.model.runner import Model

@@ -14,7 +14,7 @@ from milkwatch.numerics.arrays import Array
 from milkwatch.pipelines.blend import Blend
 from milkwatch.pipelines.views import Chain, folded_into, split
 from milkwatch.regressors import Regressor
-from milkwatch.steps.base import Scales, applied
+from milkwatch.steps.base import Scales, apply_step
 from milkwatch_edge.model.runner import INPUT
 
 
@@ -30,7 +30,7 @@ def _apply_trunk(trunk: Chain, computed: dict[Chain, Array], scales: Scales | No
     if trunk not in computed:
         before, maps = split(trunk[:-1])
         z = _apply_trunk(before, computed, scales)
-        computed[trunk] = applied(trunk[-1], reduce(Affine.then, maps)(z) if maps else z, scales)
+        computed[trunk] = apply_step(trunk[-1], reduce(Affine.then, maps)(z) if maps else z, scales)
     return computed[trunk]
 
 

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from milkwatch.calibration.cross_validation import errors
 from milkwatch.calibration.fitting import Calibration
 from milkwatch.columns import key
-from milkwatch.data.fingerprints import data_hash, fingerprints
+from milkwatch.data.spectra import data_hash, fingerprints
 from milkwatch.export.compiler import graph
 from milkwatch.monitor.guards import GUARDS
 from milkwatch.pipelines.blend import summary

@@ -42,7 +42,7 @@ def predict(blends: Sequence[Blend], x: Floats, scales: Scales | None = None) ->
     )
 
 
-def sharing_steps(blends: Sequence[Blend]) -> list[Blend]:
+def with_shared_steps(blends: Sequence[Blend]) -> list[Blend]:
     """The blends of one data set, with equal steps that were fitted separately made one object, which compiles once."""
     known: dict[str, Step] = {}
 

@@ -7,7 +7,7 @@ from functools import reduce
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.steps import AffineStep, Step
-from milkwatch.steps.base import Scales, applied
+from milkwatch.steps.base import Scales, apply_step
 from milkwatch_edge.arrays import Floats, Mask
 
 Chain = tuple[Step, ...]
@@ -20,7 +20,7 @@ def describe(chain: Sequence[Step]) -> str:
 def through(chain: Sequence[Step], x: Floats, scales: Scales | None = None) -> Floats:
     """Spectra [N, channels] after the fitted steps. `scales` collects what they divide by."""
     for step in chain:
-        x = applied(step, x, scales)
+        x = apply_step(step, x, scales)
     return x
 
 

@@ -172,9 +172,9 @@ class BandRidge(Regressor):
     rounds: Natural = 9
 
     def learn(self, data: Dataset) -> None:
-        self.tune(data)
+        self.fit_band_weights(data)
 
-    def tune(self, data: Dataset) -> BandWeights:
+    def fit_band_weights(self, data: Dataset) -> BandWeights:
         """Fit, and return what a `band_kernel` can build on."""
         features = band_features(data, self.bands)
         data = features.data
@@ -233,9 +233,9 @@ class BandKernel(Regressor):
     scores: Count = 20
 
     def learn(self, data: Dataset) -> None:
-        self.bend(BandRidge(self.penalty, self.bands, self.rounds).tune(data))
+        self.fit_kernel(BandRidge(self.penalty, self.bands, self.rounds).fit_band_weights(data))
 
-    def bend(self, weights: BandWeights, least_gain: float = -np.inf) -> bool:
+    def fit_kernel(self, weights: BandWeights, least_gain: float = -np.inf) -> bool:
         """Fit on a `band_ridge`'s weights. Returns False if the kernel adds under `least_gain` to the log evidence."""
         data = weights.features.data
         sample = data.averaged().at_most(CENTRES)

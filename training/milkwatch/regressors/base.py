@@ -17,7 +17,7 @@ from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array
 from milkwatch.part import Part
 from milkwatch_edge.arrays import Floats
-from milkwatch_edge.model.frames import check_channels, fitted_axes
+from milkwatch_edge.axis import check_channels, fitted_axes
 
 
 class Regressor(RegressorMixin, Part):
@@ -103,6 +103,6 @@ def seed(data: Dataset) -> int:
     return data.seed % 2**32
 
 
-def capped() -> AbstractContextManager[object]:
+def ignoring_convergence_warnings() -> AbstractContextManager[object]:
     """Silence a solver that reaches its limit of iterations. Validation judges the model that it has by then."""
     return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)

@@ -10,7 +10,7 @@ from scipy.linalg import qr
 from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.arrays import Array, namespace, product
 from milkwatch.part import NotNegative, Positive
-from milkwatch.regressors.base import Regressor, Standardised, capped
+from milkwatch.regressors.base import Regressor, Standardised, ignoring_convergence_warnings
 from milkwatch_edge.arrays import Floats
 
 UPDATES = 1000  # of the solver, for each row
@@ -81,7 +81,7 @@ class SVR(Regressor):
             max_iter=UPDATES * len(z),
         )
         # A rotation onto the rows' own span keeps every kernel, and spares the solver most of the channels.
-        with capped():
+        with ignoring_convergence_warnings():
             model.fit(qr(z.T, mode="r")[0][: len(z)].T if z.shape[1] > 2 * len(z) else z, standard.y)
         centres = z[model.support_]
         dual, intercept = model.dual_coef_[0], model.intercept_[0]

@@ -10,7 +10,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.data.folds import folds
 from milkwatch.numerics.gram import PENALTIES, RANK, Principal, RidgePath
 from milkwatch.part import Count, Fraction, Positive
-from milkwatch.regressors.base import Regressor, Standardised, capped, line, seed
+from milkwatch.regressors.base import Regressor, Standardised, ignoring_convergence_warnings, line, seed
 from milkwatch_edge.arrays import Floats, Mask
 
 SWEEPS = 2000  # of coordinate descent over the channels
@@ -172,7 +172,7 @@ class ElasticNet(Regressor):
             selection="random",  # in their own order, neighbouring channels undo each other's updates
             random_state=seed(data),
         )
-        with capped():
+        with ignoring_convergence_warnings():
             model.coef_ = _initial_coefficients(z, y, alpha * self.l1_ratio, alpha * (1 - self.l1_ratio))
             model.fit(z, y)
         self.projection_ = standard.line(model.coef_, model.intercept_)
@@ -207,7 +207,7 @@ class LassoLars(Regressor):
         splits = [(np.flatnonzero(~held), np.flatnonzero(held)) for held in folds(data, FOLDS, data.seed)]
         coefficients = np.zeros(data.x.shape[1])
         if np.ptp(data.y) and np.ptp(data.x, axis=0).any():  # or else there is no path to choose from
-            with capped():
+            with ignoring_convergence_warnings():
                 model = linear_model.LassoLarsCV(cv=splits, max_iter=KNOTS)
                 coefficients = model.fit(standard.z, standard.y).coef_
         self.projection_ = standard.line(coefficients, 0)

@@ -8,7 +8,7 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.part import NotNegative
-from milkwatch.regressors.base import Regressor, Standardised, capped, seed
+from milkwatch.regressors.base import Regressor, Standardised, ignoring_convergence_warnings, seed
 
 ITERATIONS = 500
 
@@ -37,7 +37,7 @@ class Network(Regressor):
             tol=1e-6,
             random_state=seed(data),
         )
-        with capped():
+        with ignoring_convergence_warnings():
             model.fit(standard.z, standard.y)
         (inner, outer), (biases, intercept) = model.coefs_, model.intercepts_
         # logistic(a) = (1 + tanh(a / 2)) / 2, which cannot overflow.

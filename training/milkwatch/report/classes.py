@@ -57,7 +57,7 @@ def reliability_chart(classes: Classes, truth: Indices, probabilities: Floats) -
     right = (probabilities.argmax(axis=1) == truth)[known]
     bins = np.array_split(np.argsort(stated), np.clip(len(stated) // 10, 1, BINS))
     x, y = ([values[rows].mean() for rows in bins] for values in (stated, right))
-    ideal = Line([0, 1], [0, 1], "Ideal", ink=GREY, width=1)
+    ideal = Line([0, 1], [0, 1], "Ideal", colour=GREY, width=1)
     layers = (ideal, Rule(x=classes.threshold, label="Threshold"), Line(x, y), Dots(x, y, "Held out"))
     title = f"Reliability of the probabilities{uncalibrated_mark(classes)}"
     return chart(

@@ -9,7 +9,7 @@ from milkwatch.calibration.comparison import Score
 from milkwatch.calibration.recipe import Recipe
 from milkwatch.columns import key
 from milkwatch.data.dataset import Dataset
-from milkwatch.data.fingerprints import data_hash
+from milkwatch.data.spectra import data_hash
 from milkwatch.export.model_file import LIBRARIES
 from milkwatch.report.page import Cell, Chart, Finding, Section, Table, chart, page
 from milkwatch.report.sections import identity_table, recipe_listing
@@ -80,9 +80,9 @@ def _box_plot(scores: Sequence[Score], unit: str | None) -> Chart:
     least, lower, median, upper, most = np.quantile(folds, [0, 0.25, 0.5, 0.75, 1], axis=1)
     ticks = np.column_stack([rows - 0.25, rows + 0.25, np.full(len(rows), np.nan)]).ravel()
     layers = (
-        Spans(rows, least, most, label="Range", ink=GREY, width=1.2),
-        Spans(rows, lower, upper, label="Middle half", ink=PALE, width=20),
-        Line(np.repeat(median, 3), ticks, "Median", ink=INK, width=2),
+        Spans(rows, least, most, label="Range", colour=GREY, width=1.2),
+        Spans(rows, lower, upper, label="Middle half", colour=PALE, width=20),
+        Line(np.repeat(median, 3), ticks, "Median", colour=INK, width=2),
         Dots(folds.ravel(), np.repeat(rows, folds.shape[1]), "Fold"),
     )
     x = Scale(with_unit("RMSE", unit))

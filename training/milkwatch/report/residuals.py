@@ -30,7 +30,7 @@ def time_axis(spectra: Spectra) -> tuple[Scale, Floats]:
 
 def dots_and_crosses(x: Floats, y: Floats, crossed: Mask, *, labels: tuple[str, str]) -> list[Layer]:
     """A dot for each point, or a cross where `crossed` is true. `labels` name the dots and the crosses."""
-    crosses = Dots(x[crossed], y[crossed], labels[1], ink=ORANGE, mark="cross")
+    crosses = Dots(x[crossed], y[crossed], labels[1], colour=ORANGE, mark="cross")
     return [Dots(x[~crossed], y[~crossed], labels[0]), crosses]
 
 
@@ -42,7 +42,9 @@ def agreement_charts(
     ends = [both.min(), both.max()] if both.size else []
     x, y = Scale(with_unit("Reference", target.unit)), Scale(with_unit("Predicted", target.unit))
     dots = dots_and_crosses(reference, predicted, crossed, labels=labels)
-    yield chart("Predicted against reference", [Line(ends, ends, "1:1", ink=GREY, width=1), *dots], x=x, y=y)
+    yield chart(
+        "Predicted against reference", [Line(ends, ends, "1:1", colour=GREY, width=1), *dots], x=x, y=y
+    )
     dots = dots_and_crosses(reference, predicted - reference, crossed, labels=labels)
     yield chart("Residuals over level", [ZERO, *dots], x=x, y=residual_scale(target))
 

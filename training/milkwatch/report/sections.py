@@ -8,8 +8,7 @@ import numpy as np
 import tomli_w
 
 from milkwatch import columns
-from milkwatch.data.fingerprints import data_hash
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Spectra, data_hash
 from milkwatch.report import residuals
 from milkwatch.report.page import Block, Finding, Listing, Section, Table
 from milkwatch.report.spectra import UNITS, evenly_spaced, raw_chart, readable

@@ -66,7 +66,9 @@ def raw_chart(
     positions = np.array(axis.values)
     layers = [_lines(positions, x, labels[0])]
     if flagged is not None and len(flagged):
-        layers.insert(0, Line(*with_gaps(positions, flagged), labels[1], ink=ORANGE, width=0.8, dashed=True))
+        layers.insert(
+            0, Line(*with_gaps(positions, flagged), labels[1], colour=ORANGE, width=0.8, dashed=True)
+        )
     signal = Scale((axis.signal or "signal, as measured").capitalize())
     return chart("Raw", layers, x=spectral_scale(axis), y=signal, wide=wide, height=230 if wide else 190)
 

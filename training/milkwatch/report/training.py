@@ -65,7 +65,7 @@ def training_report(calibration: Calibration, card: Card, spectra: Spectra) -> b
         ]
         sections.append(Section(card.classes.name, blocks))
     t2, q = outputs["t2"][len(typical) :], outputs["q"][len(typical) :]
-    dots = Dots(t2, q, "Screened", ink=INK, mark="diamond")
+    dots = Dots(t2, q, "Screened", colour=INK, mark="diamond")
     monitor = residuals.monitor_chart(
         card.limits, calibration.monitor.held_out, [dots], note="Rows are held out."
     )
@@ -190,7 +190,7 @@ def _search(calibration: Calibration, card: Card) -> Iterator[Block]:
 
 def _progress_chart(name: str, measure: str, scores: Floats) -> Chart:
     order = np.arange(1, len(scores) + 1)
-    dots = Dots(order, scores, "Cross-validated", ink=GREY)
+    dots = Dots(order, scores, "Cross-validated", colour=GREY)
     best = Line(order, np.fmin.accumulate(scores), "Best so far")
     x, y = Scale("In the order tried", "whole"), Scale(f"{measure}, log scale", "log")
     return chart(f"{name}: {len(scores):,} pipelines", [dots, best], x=x, y=y, height=200)

@@ -165,7 +165,7 @@ def _profile_chart(profile: AccuracyProfile, unit: str | None) -> Chart:
     ]
     if profile.lloq is not None:
         ends = profile.lloq, profile.uloq or math.nan
-        layers.append(Spans([-1.15 * tolerance], *ends, label="Quantifiable", ink="#4d5966", width=4))
+        layers.append(Spans([-1.15 * tolerance], *ends, label="Quantifiable", colour="#4d5966", width=4))
     refused = np.array([not level.accepted for level in profile.levels])
     layers += dots_and_crosses(reference, bias, refused, labels=("Bias, accepted", "Bias, not accepted"))
     note = (

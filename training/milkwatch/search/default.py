@@ -97,7 +97,7 @@ class DefaultSearch(Search):
     ) -> Iterator[BandRidge | BandKernel]:
         """Band-weighted ridge fitted to one view, then plain ridge, the mean and a kernel where they are asked for."""
         ridge = BandRidge(penalty, bands=self.bands, rounds=self.rounds)
-        tuning = ridge.tune(data)
+        tuning = ridge.fit_band_weights(data)
         yield ridge
         if plain:
             yield BandRidge(penalty, bands=self.bands, rounds=0).fitted(data)
@@ -105,7 +105,7 @@ class DefaultSearch(Search):
             yield BandRidge(penalty=1e6, bands=self.bands, rounds=0).fitted(data)
         if kernel:
             with_kernel = BandKernel(penalty, bands=self.bands, rounds=self.rounds)
-            if with_kernel.bend(tuning, LEAST_LOG_BAYES_FACTOR):
+            if with_kernel.fit_kernel(tuning, LEAST_LOG_BAYES_FACTOR):
                 yield with_kernel
 
     def _blend(self, data: Dataset, pipelines: list[tuple[Chain, BandRidge | BandKernel]]) -> SearchResult:

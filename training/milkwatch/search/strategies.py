@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 from milkwatch.part import Count, Natural
 from milkwatch.pipelines.views import Chain
-from milkwatch.regressors.standard import capped
+from milkwatch.regressors.base import ignoring_convergence_warnings
 from milkwatch.search.scoring import Estimator, Scorer
 from milkwatch.search.specs import Draw
 from milkwatch.section import Section
@@ -121,7 +121,7 @@ def _process(points: Floats, values: Floats, last: Any, retune: bool) -> Any:
 
     kernel = last.kernel_ if last else kernels.RBF(2.0, (0.5, 20)) + kernels.WhiteKernel(0.1, (1e-3, 1))
     process = GaussianProcessRegressor(kernel, optimizer="fmin_l_bfgs_b" if retune else None)
-    with capped():
+    with ignoring_convergence_warnings():
         return process.fit(points, values)
 
 

@@ -13,7 +13,7 @@ from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace
 from milkwatch.part import Part
 from milkwatch_edge.arrays import Floats
-from milkwatch_edge.model.frames import check_channels, fitted_axes
+from milkwatch_edge.axis import check_channels, fitted_axes
 
 TINY = 1e-150  # the least divisor: a spectrum with nothing to normalise gives zeros, not NaN
 
@@ -96,7 +96,7 @@ class Dividing(Step):
 Scales = dict[Step, Array]
 
 
-def applied(step: Step, x: Array, scales: Scales | None) -> Array:
+def apply_step(step: Step, x: Array, scales: Scales | None) -> Array:
     """Apply the step, and record in `scales` what it divided by."""
     if scales is None or not isinstance(step, Dividing):
         return step.apply(x)

@@ -14,7 +14,7 @@ from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, product, sliced, solved, taken
 from milkwatch.numerics.gram import Principal
 from milkwatch.part import Count, Positive, Share
-from milkwatch.regressors.base import capped
+from milkwatch.regressors.base import ignoring_convergence_warnings
 from milkwatch.steps.base import AffineStep, Step
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.errors import InputError
@@ -84,7 +84,9 @@ class ICA(Projection):
         whitening = _oriented(whitening)
         count = whitening.shape[1]
         start = np.random.default_rng(data.seed).standard_normal((count, count)).T
-        with capped():  # normally distributed components never converge, and any rotation of them will do
+        with (
+            ignoring_convergence_warnings()
+        ):  # normally distributed components never converge, and any rotation of them will do
             model = FastICA(whiten=False, fun=_logcosh, w_init=start).fit(principal.centred @ whitening)
         return np.asarray(whitening @ model.components_.T)
 

@@ -11,8 +11,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from milkwatch import columns
-from milkwatch.data.fingerprints import fingerprints
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Spectra, fingerprints
 from milkwatch.export.model_file import AGREEMENT, probe_of, with_card
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, operators

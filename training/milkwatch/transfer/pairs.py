@@ -47,7 +47,7 @@ class Pairs:
             raise InputError(
                 f"{len(self.names)} distinct samples have a usable spectrum from both instruments; a transfer "
                 f"needs at least {FEWEST_PAIRS}, and 15 or more to be useful. Give a sample the same name in "
-                "both `sample` columns" + "".join(f". {line}" for line in omissions(self.left_out))
+                "both `sample` columns" + "".join(f". {line}" for line in left_out_lines(self.left_out))
             )
 
     def without(self, samples: Mask, reason: str) -> Pairs:
@@ -62,7 +62,7 @@ class Pairs:
         return [fold == number for number in np.unique(fold)]
 
 
-def omissions(left_out: dict[str, list[str]]) -> list[str]:
+def left_out_lines(left_out: dict[str, list[str]]) -> list[str]:
     """A line for each reason, which names the first samples that were left out for it."""
     lines = []
     for reason, names in left_out.items():

@@ -8,8 +8,7 @@ import numpy as np
 
 from milkwatch import columns
 from milkwatch.data.dataset import codes
-from milkwatch.data.fingerprints import fingerprints
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Spectra, fingerprints
 from milkwatch.validation.figures import (
     Readings,
     class_result,

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from milkwatch.columns import has, numbers, samples, text
 from milkwatch.data.spectra import Spectra
-from milkwatch_edge.formats.terminal import printable
+from milkwatch_edge.formats.text import printable
 from milkwatch_edge.model.verdict import Quality
 from milkwatch_edge.readings.result import Result
 

@@ -1,1 +1,0 @@
-from milkwatch.regressors.base import capped as capped

@@ -1,5 +1,0 @@
-"""Moved to `model_file`."""
-
-from milkwatch.transfer.model_file import TransferRecord
-
-__all__ = ["TransferRecord"]
