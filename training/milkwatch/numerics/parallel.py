@@ -31,6 +31,7 @@ def across_cores(
                 if progress:
                     progress(stage, len(results), len(tasks))
                 results.append(next(running))
+            next(running, None)  # or joblib may warn of cancelled tasks
         except KeyboardInterrupt as interrupt:
             running.throw(interrupt)  # joblib warns of unused results unless it sees the reason itself
     return results
