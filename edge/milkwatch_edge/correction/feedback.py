@@ -21,7 +21,8 @@ SIGNIFICANT = 1.96  # SDs of the estimate
 LARGE = 2.0  # SEPs: about an interval's half-width
 FEWEST_CHECKS = 3  # before a bias can be large
 WILD = 4.0  # scatter, in held-out RMSEs
-FEWEST_FOR_SCATTER, RECENT_FOR_SCATTER = 6, 21  # lab results
+FEWEST_FOR_SCATTER = 6  # lab results
+RECENT_FOR_SCATTER = 21
 UNADJUSTED = Adjustment()
 
 
@@ -68,7 +69,8 @@ class TargetBias:
     """What the lab has shown of one target.
 
     `errors` are in its unit, after the fixed adjustment and before `correction`, which is added to values.
-    `drift` is how far other products' results have moved since this one was last tested, or 0 if it could be chance.
+    `drift` and `wild_scatter` have what other products' results show since this one was last tested, or else 0.
+    `wild_scatter` is also the SD of its own latest results if those are wild, which the SEP follows only slowly.
     """
 
     times: tuple[float, ...]
@@ -77,6 +79,7 @@ class TargetBias:
     rmse: float
     correction: float = 0.0
     drift: float = 0.0
+    wild_scatter: float = 0.0
 
     @cached_property
     def remaining(self) -> float:
@@ -90,14 +93,9 @@ class TargetBias:
         sep = max(self.estimate.sep, self.rmse)
         return len(self.errors) >= FEWEST_CHECKS and abs(self.remaining) > LARGE * sep
 
-    @cached_property
+    @property
     def scatter(self) -> float:
-        """The SEP; or, where the latest results are wild, their own SD, which the SEP follows only slowly."""
-        if len(self.errors) < FEWEST_FOR_SCATTER:
-            return self.estimate.sep
-        # Between neighbours a bias cancels. Of normal noise, half of such differences are under 0.954 SDs.
-        recent = median(abs(b - a) for a, b in pairwise(self.errors[-RECENT_FOR_SCATTER:])) / 0.954
-        return max(recent, self.estimate.sep) if recent > WILD * self.rmse else self.estimate.sep
+        return max(self.estimate.sep, self.wild_scatter)
 
     @property
     def is_scattered(self) -> bool:
@@ -221,11 +219,22 @@ def _target_bias(
     shared = [error for errors in elsewhere for error in errors if error.number < shared_until]
     counted = sorted(own + shared)[-KEPT_CHECKS:]
     bias = _bias(counted, rmse)
-    drifts = [_drift(errors, counted[-1].number, bias, rmse) for errors in elsewhere]
+    # One or two results may be wrong, so it takes as many to clear a doubt as to show a bias.
+    tested_at = own[-FEWEST_CHECKS].number if len(own) >= FEWEST_CHECKS else counted[-1].number
+    drift = max((_drift(errors, tested_at, bias, rmse) for errors in elsewhere), key=abs, default=0.0)
+    later = [[error for error in errors if error.number > tested_at] for errors in elsewhere]
+    wild = max(_wild_scatter(errors, rmse) for errors in (counted, *later))
     _, times, values = zip(*counted, strict=True)
-    return TargetBias(
-        times, values, bias, rmse=rmse, correction=correction, drift=max(drifts, key=abs, default=0.0)
-    )
+    return TargetBias(times, values, bias, rmse=rmse, correction=correction, drift=drift, wild_scatter=wild)
+
+
+def _wild_scatter(errors: list[Error], rmse: float) -> float:
+    """The SD of the latest errors if it is wild, or else 0."""
+    if len(errors) < FEWEST_FOR_SCATTER:
+        return 0.0
+    # Between neighbours a bias cancels. Of normal noise, half of such differences are under 0.954 SDs.
+    sd = median(abs(b.value - a.value) for a, b in pairwise(errors[-RECENT_FOR_SCATTER:])) / 0.954
+    return sd if sd > WILD * rmse else 0.0
 
 
 def _drift(errors: list[Error], after: int, otherwise: Bias, rmse: float) -> float:

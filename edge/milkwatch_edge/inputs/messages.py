@@ -12,9 +12,17 @@ from milkwatch_edge.formats.cells import key
 from milkwatch_edge.formats.times import parse_time
 from milkwatch_edge.inputs.payload import LONGEST_ID, PADDING, as_id
 from milkwatch_edge.model.verdict import LARGEST
-from milkwatch_edge.readings.events import MOST_LAB_VALUES, Arrival, LabResult, Mode, StateChange
+from milkwatch_edge.readings.events import (
+    MOST_LAB_VALUES,
+    STATE_FIELDS,
+    Arrival,
+    LabResult,
+    Mode,
+    StateChange,
+)
 
 LARGEST_MESSAGE = 1 << 16
+MODE_KEYS = ("state", "cip", *get_args(Mode))  # as in "state": "CIP", or "cleaning": true
 NEAR_MATCH = 0.65  # difflib's ratio: `modus` has 0.67 with `mode`, and `prod` 0.73 with `product`
 Id = Annotated[str | None, BeforeValidator(lambda value: as_id(value) or None)]
 LabValue = Annotated[float, Field(strict=True, gt=-LARGEST, lt=LARGEST)]
@@ -23,7 +31,7 @@ LabValue = Annotated[float, Field(strict=True, gt=-LARGEST, lt=LARGEST)]
 class JsonMessage(BaseModel):
     """A small JSON object from a PLC or a lab."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="allow")
 
     @classmethod
     def parse(cls, payload: bytes) -> Self:
@@ -38,23 +46,14 @@ class JsonMessage(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _match_keys(cls, message: object) -> object:
-        """Keys match in any case. Unknown ones are ignored, unless one may stand for a field that is missing."""
+        """Keys match in any case."""
         if not isinstance(message, dict):
             return message
         given = {key(name): value for name, value in message.items()}
         for name, value in message.items():
             if key(name) in cls.model_fields and value != given[key(name)]:
                 raise ValueError(f"it has `{key(name)}` twice")
-        missing = cls.model_fields.keys() - given.keys()
-        for name, value in given.items():
-            if name not in cls.model_fields and (field := cls._meant_by(name, value, missing)):
-                raise ValueError(f"it has {name[:80]!r} and no `{field}`")
         return given
-
-    @classmethod
-    def _meant_by(cls, name: str, value: object, missing: set[str]) -> str | None:
-        """The missing field that an unknown key may stand for, where ignoring that key would do harm."""
-        return None
 
 
 class StateMessage(JsonMessage):
@@ -65,14 +64,16 @@ class StateMessage(JsonMessage):
     ] = None
     product: Id = None
 
-    @classmethod
-    def _meant_by(cls, name: str, value: object, missing: set[str]) -> str | None:
-        """As with `prodcut`, `lineMode` or `"state": "cleaning"`."""
-        for field in sorted(missing):
-            if field in name or get_close_matches(name, [field], cutoff=NEAR_MATCH):
-                return field
-        if "mode" in missing and isinstance(value, str) and key(value) in get_args(Mode):
-            return "mode"
+    def stray_key(self, field: str) -> str | None:
+        """An unknown key that may stand for a field which is left out, as `prodcut`, `lineMode` or `state` may."""
+        if field in self.model_fields_set:
+            return "mode" if field == "mode" and self.mode is None else None
+        for name, value in (self.model_extra or {}).items():
+            words = [name, *map(key, value)] if isinstance(value, dict) else [name]
+            misspelt = name[:1] == field[0] and get_close_matches(name, [field], cutoff=NEAR_MATCH)
+            names_mode = name in MODE_KEYS or (isinstance(value, str) and key(value) in get_args(Mode))
+            if misspelt or any(field in word for word in words) or (field == "mode" and names_mode):
+                return name
         return None
 
     @model_validator(mode="after")
@@ -105,9 +106,13 @@ def decode_state(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> 
     try:
         message = StateMessage.parse(payload)
     except ValueError as error:
-        return StateChange(config.name, arrival, error=str(error))
+        return StateChange(config.name, arrival, in_doubt=STATE_FIELDS, error=str(error))
     product = (message.product or "") if "product" in message.model_fields_set else None
-    return StateChange(config.name, arrival, message.mode, product)
+    change = StateChange(config.name, arrival, message.mode, product)
+    for field in STATE_FIELDS if config.products else ("mode",):
+        if name := message.stray_key(field):
+            return change._replace(in_doubt=(field,), error=f"it has {name[:80]!r}, but gives no {field}")
+    return change
 
 
 def decode_lab_result(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> LabResult:

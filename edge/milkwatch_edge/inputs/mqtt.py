@@ -16,7 +16,7 @@ from milkwatch_edge.mqtt.connection import BATCH, Closed, ConnAck, Message, PubA
 from milkwatch_edge.mqtt.link import CaughtUp
 from milkwatch_edge.mqtt.receipts import Receipts
 from milkwatch_edge.readings.assess import INTERNAL
-from milkwatch_edge.readings.events import Arrival, Event, Spectrum
+from milkwatch_edge.readings.events import STATE_FIELDS, Arrival, Event, Spectrum, StateChange
 
 log = logging.getLogger(__name__)
 
@@ -110,10 +110,12 @@ class MqttInput(Input):
             elif isinstance(packet, CaughtUp):
                 if not (self._deferring or self._store.failing):  # or the broker may be holding some back
                     self._receipts.expect_no_more()
-            elif isinstance(packet, ConnAck) and not packet.session_present:
-                self._receipts.expect_no_more()
-                for name in self._instruments:
-                    self._store.delete(_queued_key(name))
+            elif isinstance(packet, ConnAck):
+                if not packet.session_present:
+                    self._receipts.expect_no_more()
+                    for name in self._instruments:
+                        self._store.delete(_queued_key(name))
+                events += self._missed_states()
             elif isinstance(packet, Closed):  # these packet identifiers mean nothing on the next connection
                 self._deferring = False
                 self._unacknowledged.clear()
@@ -193,10 +195,19 @@ class MqttInput(Input):
         """
         if not message.payload:
             return False
-        if message.retain:
-            return bool(self._store.get(_queued_key(instrument)) != message.topic)
+        if message.retain and self._store.get(_queued_key(instrument)) == message.topic:
+            return False
         self._store.put(_queued_key(instrument), message.topic if message.qos else None)
         return True
+
+    def _missed_states(self) -> list[StateChange]:
+        """A doubt for each line whose PLC may have published, while we were away, what the broker did not queue."""
+        arrival = Arrival(time.time(), time.monotonic())
+        return [
+            StateChange(name, arrival, in_doubt=STATE_FIELDS)
+            for name, line in self._context.snapshot.lines.items()
+            if line.state.has_plc and self._store.get(_queued_key(name)) != line.instrument.topics.state
+        ]
 
     def _count_qos_0(self, instrument: str) -> None:
         self._qos_0.labels(instrument).inc()

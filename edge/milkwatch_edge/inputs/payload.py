@@ -61,7 +61,7 @@ def decode_json(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> S
     except _Unusable as unusable:
         values = unusable.verdict
     try:
-        product = as_id(_field(document, fields.product)) or None
+        product = as_id(_field(document, fields.product, any_case=True)) or None
     except ValueError:
         product = ""
     doubts = []
@@ -102,16 +102,18 @@ def _too_large(payload: bytes) -> Verdict:
     return bad("too_large", f"the payload has {len(payload)} bytes; the limit is 4 MiB")
 
 
-def _field(document: object, path: str) -> object:
+def _field(document: object, path: str, *, any_case: bool = False) -> object:
     """The value at a key, or at a dotted path of keys; None where there is none."""
     if not isinstance(document, JSON_OBJECTS):
         return None
     keys = list(document)  # simdjson's own test throws a C++ exception for each key that is absent
     key, dot, rest = (path, "", "") if path in keys else path.partition(".")
+    if any_case and key not in keys:
+        key = next((each for each in keys if each.casefold() == key.casefold()), key)
     if not (count := keys.count(key)):
         return None
     value = document[key] if count == 1 else dict(document.items())[key]  # the last, as with any parser
-    return _field(value, rest) if dot else value
+    return _field(value, rest, any_case=any_case) if dot else value
 
 
 def _numbers(items: object, name: str) -> Floats:

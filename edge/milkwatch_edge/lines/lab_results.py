@@ -1,7 +1,7 @@
 """Matching a lab result: finding its reading, and refusing values that the milk cannot have had."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import orjson
@@ -18,6 +18,10 @@ Outcome = Literal[
     "matched", "corrected", "repeated", "flagged", "unmatched", "ambiguous", "malformed", "impossible"
 ]
 SAME_TIME = 0.001
+UNIT_FACTOR = (
+    5.0  # a value that differs from its reading by this factor is in another unit, or no measurement
+)
+ZERO_RMSES = 6.0  # a reading this far above zero is not of milk that has none
 
 
 @dataclass(frozen=True)
@@ -25,12 +29,14 @@ class Match:
     """What became of a lab result.
 
     `record` holds the lab's values, where they are new, and `unknown` those of their names that no model has.
+    `contradicts` has each tested target whose value looks like a real measurement, and whether it was refused.
     """
 
     outcome: Outcome
     detail: str = ""
     record: Record | None = None
     unknown: tuple[str, ...] = ()
+    contradicts: Mapping[str, bool] = field(default_factory=dict)
 
 
 def match(lab_result: LabResult, instrument: Instrument, history: History) -> Match:
@@ -46,6 +52,11 @@ def match(lab_result: LabResult, instrument: Instrument, history: History) -> Ma
     spelled = {key(name): name for name in (*instrument.columns, *before)}
     given = {spelled.get(key(name), name): value for name, value in lab_result.values.items()}
     refused = _refusals(given, targets, record.result.values)
+    contradicts = {}
+    for name, value in given.items():
+        predicted = record.scores.get(record.result.model or "", {}).get(name)
+        if value and predicted and 1 / UNIT_FACTOR < value / predicted < UNIT_FACTOR:
+            contradicts[name] = name in refused
     given = {name: value for name, value in given.items() if name not in refused}
     after = {name: value for name, value in (before | given).items() if value is not None}
     if len(after) > MOST_LAB_VALUES:
@@ -70,6 +81,7 @@ def match(lab_result: LabResult, instrument: Instrument, history: History) -> Ma
         detail=f"{record.result.uid}: {'; '.join(notes)}"[:500] if notes else "",
         record=None if after == before else record._replace(lab=after),
         unknown=tuple(name for name in after if name not in before and key(name) not in targets),
+        contradicts=contradicts,
     )
 
 
@@ -88,11 +100,14 @@ def _refusals(
     refused = {}
     for name, value in given.items():
         if value is not None and (target := targets.get(key(name))):
-            low, high = _possible(target, predicted.get(key(name), target.minimum))
-            if not low <= value <= high:
+            reading = predicted.get(key(name), target.minimum)
+            low, high = _possible(target, reading)
+            if value == 0 and target.minimum > 0 and reading > ZERO_RMSES * target.validation.rmse:
+                refused[name] = f"{name} is 0; send nothing for a result that is pending"
+            elif not low <= value <= high:
                 refused[name] = (
                     f"{name} of {value:g} is not within {low:.4g} to {high:.4g}, which the model's range allows; "
-                    "is it in another unit, or does it stand for a result that is pending?"
+                    "is it in another unit?"
                 )
     return refused
 
@@ -100,7 +115,7 @@ def _refusals(
 def _possible(target: Target, predicted: float) -> tuple[float, float]:
     """The calibrated range, stretched to the reading's own value, and by its own width on each side.
 
-    What was always well above zero keeps half of its least value, so that a 0 for "pending" is outside.
+    What was always well above zero keeps half of its least value.
     """
     least, most = min(target.minimum, predicted), max(target.maximum, predicted)
     width = target.maximum - target.minimum

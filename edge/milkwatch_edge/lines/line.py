@@ -13,11 +13,11 @@ from milkwatch_edge.lines.snapshot import LineSnapshot, is_late
 from milkwatch_edge.model.verdict import Quality
 from milkwatch_edge.readings.assess import Assessment, assess
 from milkwatch_edge.readings.average import Average, Pace
-from milkwatch_edge.readings.events import Arrival, Event, LabResult, Spectrum, StateChange
+from milkwatch_edge.readings.events import STATE_FIELDS, Arrival, Event, LabResult, Spectrum, StateChange
 from milkwatch_edge.readings.instrument import Instrument
 from milkwatch_edge.readings.judge import judge_reading, missed_before
 from milkwatch_edge.readings.result import Result
-from milkwatch_edge.readings.state import STATE_FIELDS, State
+from milkwatch_edge.readings.state import State
 from milkwatch_edge.store.history import Record
 from milkwatch_edge.store.schema import StoreError
 from milkwatch_edge.store.store import Store
@@ -117,7 +117,9 @@ class Line:
         self._ledger.reconfigure(instrument)
         models = [product.model for product in instrument.products.values()]
         self._store.history.set_axes(self.name, {model.id: model.axis for model in models})
-        self._set_state(self.state.specified_by(instrument.product(self.state.present_product)))
+        refusals = {name: count for name, count in self.state.refusals.items() if name in instrument.targets}
+        state = self.state.specified_by(instrument.product(self.state.present_product))
+        self._set_state(state._replace(refusals=refusals))
 
     def snapshot(self) -> LineSnapshot:
         return LineSnapshot(
@@ -163,9 +165,7 @@ class Line:
 
     def change_state(self, change: StateChange) -> None:
         if change.error:
-            log.error(
-                "%s: readings are uncertain until a readable state message: %s", self.name, change.error
-            )
+            log.error("%s: cannot read a state message: %s", self.name, change.error)
             self._unreadable_states += 1
         self._follow_clock(change.arrival)
         state = self.state.after_change(change)
@@ -190,6 +190,7 @@ class Line:
             history.audit(self.name, "lab name unknown", detail, "lab_notes")
             log.warning("%s: the lab's %s; it is kept for export only", self.name, detail)
             self._unknown_lab_names += len(found.unknown)
+        self._set_state(self.state.after_lab_result(found.contradicts))
         if found.record:
             history.add(found.record)
             self._ledger.add(found.record)

@@ -73,10 +73,12 @@ class LineSnapshot(NamedTuple):
         if state.mode != "production":
             most = config.max_cleaning_seconds if state.mode == "cleaning" else config.max_idle_seconds
             return (f"long_{state.mode}",) if self.clock_offset + now - state.since > most else ()
-        alarms = state.alarms
+        alarms = [*state.alarms, *state.contradicted]
         if product := self.product:
             alarms += self.feedback[product.name, product.model.id].doubts
-        return (*alarms, "silent") if self.is_silent(now) else alarms
+        if self.is_silent(now):
+            alarms.append("silent")
+        return tuple(dict.fromkeys(alarms))
 
     def current(self, now: float) -> Current:
         """The smoothed value that stands now, if any does."""

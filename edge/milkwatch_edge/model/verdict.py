@@ -15,9 +15,8 @@ Band = tuple[float, float]
 UNKNOWN = "unknown"  # written in place of a class
 BANDS_NAMED = 3
 LARGEST = 1e30  # no instrument sends this, and its powers would overflow inside a model
-# A reading is implausible, and has no value, where a target is beyond its calibrated range by this many times the
+# A reading is implausible, and has no value, where a target is beyond its calibrated range by more than the
 # target's own size, or where T² or Q is this many times its limit: a thousand times as far out as the limit is.
-IMPLAUSIBLE_SIZES = 2.0
 IMPLAUSIBLE_RATIO = 1e6
 
 
@@ -114,8 +113,7 @@ def _implausibility(card: Card, values: Mapping[str, float], t2: float, q: float
     """Why the reading is too far beyond its limits to have a value, or None if it is not."""
     for target in card.targets:
         size = max(target.maximum - target.minimum, abs(target.minimum), abs(target.maximum))
-        margin = IMPLAUSIBLE_SIZES * size
-        if not target.minimum - margin <= values[target.name] <= target.maximum + margin:
+        if not target.minimum - size <= values[target.name] <= target.maximum + size:
             return f"{target.name} would be far beyond its calibrated {target.minimum:.4g} to {target.maximum:.4g}"
     if t2 > IMPLAUSIBLE_RATIO * card.limits.t2 or q > IMPLAUSIBLE_RATIO * card.limits.q:
         return "the spectrum is nothing like those of the calibration"

@@ -59,20 +59,27 @@ class Pace:
 
     FIRST_SECONDS = 60.0  # until there are FEWEST_GAPS
     LEAST_SECONDS = 5.0
-    FEWEST_GAPS, KEPT_GAPS = 3, 50
+    FEWEST_GAPS = 3
+    KEPT_GAPS = 50
     ROOM = 2.5  # times the longest gap
+    LONG_GAP_MEMORY = 3.0  # a long gap counts for this many times its length, however many readings follow it
 
     def __init__(self) -> None:
         self.silent_seconds = self.FIRST_SECONDS
         self._gaps = deque[float](maxlen=self.KEPT_GAPS)
         self._latest: float | None = None
+        self._long_gap = self._long_gap_until = 0.0
 
     def add(self, arrived: float) -> None:
         """A gap counts for no more than the limit, so one outage does not pass for a slow instrument."""
         if self._latest is not None:
-            self._gaps.append(min(arrived - self._latest, self.silent_seconds))
+            length = arrived - self._latest
+            self._gaps.append(gap := min(length, self.silent_seconds))
+            if self.ROOM * gap >= self._long_gap or arrived > self._long_gap_until:
+                self._long_gap = gap
+                self._long_gap_until = arrived + self.LONG_GAP_MEMORY * length
             least = self.LEAST_SECONDS if len(self._gaps) >= self.FEWEST_GAPS else self.FIRST_SECONDS
-            self.silent_seconds = max(least, self.ROOM * max(self._gaps))
+            self.silent_seconds = max(least, self.ROOM * max(self._long_gap, max(self._gaps)))
         self._latest = arrived
 
     def pause(self) -> None:

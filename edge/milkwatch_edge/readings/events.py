@@ -7,6 +7,7 @@ from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.verdict import Verdict
 
 Mode = Literal["production", "cleaning", "idle"]
+STATE_FIELDS = ("mode", "product")
 MOST_LAB_VALUES = 100  # for one reading
 
 
@@ -46,7 +47,8 @@ class StateChange(NamedTuple):
     arrival: Arrival
     mode: Mode | None = None
     product: str | None = None  # empty for none
-    error: str | None = None  # why the message could not be read
+    in_doubt: tuple[str, ...] = ()  # those of STATE_FIELDS that may have changed unseen
+    error: str | None = None  # why the message, or a part of it, could not be read
 
 
 class LabResult(NamedTuple):

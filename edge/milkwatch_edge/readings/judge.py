@@ -36,7 +36,10 @@ def judge_reading(
     if verdict.quality != "bad" and (doubts := _doubts(spectrum, state, instrument, repeated)):
         reasons, details = zip(*doubts, strict=True)
         verdict = replace(
-            verdict, quality="uncertain", reasons=verdict.reasons + reasons, detail="; ".join(details)
+            verdict,
+            quality="uncertain",
+            reasons=tuple(dict.fromkeys(verdict.reasons + reasons)),
+            detail="; ".join(details),
         )
 
     if assessment.product_name != state.judged_as and shows_product(verdict):
@@ -78,6 +81,10 @@ def _doubts(spectrum: Spectrum, state: State, instrument: Instrument, repeated: 
         doubts.append(FROZEN)
     if state.cleaned:
         doubts.append(SETTLING)
+    if state.refusals:
+        doubts += [
+            Doubt(each, "the lab keeps finding values far out of range") for each in state.contradicted
+        ]
     if state.in_doubt:
         uses_product = instrument.config.products and spectrum.product is None
         if fields := [field for field in state.in_doubt if field == "mode" or uses_product]:

@@ -7,7 +7,8 @@ from milkwatch_edge.config import AlarmRule
 from milkwatch_edge.readings.events import Mode, StateChange
 from milkwatch_edge.readings.instrument import Product
 
-STATE_FIELDS = ("mode", "product")
+SHORTEST_CLEANING_SECONDS = 60.0
+MOST_REFUSALS = 2  # of lab values in a row, after which the model is in doubt and not the lab
 
 
 class State(NamedTuple):
@@ -18,6 +19,7 @@ class State(NamedTuple):
     product: str | None = None  # as the PLC gave it
     has_plc: bool = False  # whether any state message has come
     in_doubt: tuple[str, ...] = ()  # those of `mode` and `product` that may have changed unseen
+    doubted_at: float | None = None  # when the mode came into doubt through a message
     since: float = 0.0  # when the mode began, or 0 if it never changed
     cleaned: bool = False  # whether the line has yet to settle after cleaning
     resumed: float | None = None  # the instrument's time of its first reading after cleaning
@@ -25,6 +27,7 @@ class State(NamedTuple):
     checksums: tuple[int, ...] = ()  # of the recent spectra, oldest first
     recent: Mapping[str, int] = {}  # for each alarm, a bit for each of the last readings
     alarms: tuple[str, ...] = ()  # those that are raised
+    refusals: Mapping[str, int] = {}  # by target: the lab values in a row that were refused, but looked real
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -40,22 +43,35 @@ class State(NamedTuple):
 
     def after_change(self, change: StateChange) -> State:
         """The state after a message from the PLC. A change of mode clears every alarm."""
-        if change.error:
-            return self._replace(has_plc=True, in_doubt=STATE_FIELDS)
         state = self
+        now = change.arrival.time
         if change.mode and change.mode != self.mode:
             state = State(
                 seq=self.seq,
                 mode=change.mode,
                 product=self.product,
-                since=change.arrival.time,
+                since=now,
                 cleaned=self.cleaned or change.mode == "cleaning",
                 checksums=self.checksums,
+                refusals=self.refusals,
             )
+        if change.mode and self.doubted_at and now - self.doubted_at >= SHORTEST_CLEANING_SECONDS:
+            state = state._replace(cleaned=True, since=now, resumed=None)  # it may have been cleaned unseen
         if change.product is not None and (product := change.product or None) != self.product:
             state = state.specified_by(None)._replace(product=product, judged_as=product)
-        in_doubt = tuple(field for field in self.in_doubt if getattr(change, field) is None)
-        return state._replace(has_plc=True, in_doubt=in_doubt)
+        in_doubt = {field for field in self.in_doubt if getattr(change, field) is None}.union(change.in_doubt)
+        doubted_at = (self.doubted_at or now) if "mode" in in_doubt else None
+        return state._replace(has_plc=True, in_doubt=tuple(sorted(in_doubt)), doubted_at=doubted_at)
+
+    def after_lab_result(self, contradicts: Mapping[str, bool]) -> State:
+        refusals = {name: self.refusals.get(name, 0) + 1 for name, refused in contradicts.items() if refused}
+        untested = {name: count for name, count in self.refusals.items() if name not in contradicts}
+        return self._replace(refusals=untested | refusals)
+
+    @property
+    def contradicted(self) -> list[str]:
+        """A reason, which is an alarm too, for each target whose lab values keep being refused."""
+        return [f"scatter:{name}" for name, count in self.refusals.items() if count > MOST_REFUSALS]
 
     def specified_by(self, product: Product | None) -> State:
         """The state without the alarms of any specification that this product does not have."""

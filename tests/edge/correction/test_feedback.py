@@ -193,6 +193,19 @@ def test_products_that_the_lab_shows_to_differ_keep_their_own_corrections(make_b
     assert {result["quality"] for result in results} == {"good"}
 
 
+@pytest.mark.parametrize(("errors", "reason"), [([0.5] * 3, "bias:fat"), ([0.5, -0.5] * 5, "scatter:fat")])
+def test_a_doubt_from_another_product_lasts_until_three_own_results_clear_it(make_bench, errors, reason):
+    bench = make_bench(products={"whole": {}, "skim": {}})
+    bench.check(0, 3, product="skim")
+    for error in errors:
+        bench.check(error, product="whole")
+    for error in (0.5, 0):
+        bench.check(error, product="skim")
+        assert reason in bench.read(product="skim")["reasons"]
+    bench.check(0, 2, product="skim")
+    assert bench.read(product="skim")["quality"] == "good"
+
+
 def test_another_products_results_do_not_clear_a_bias(make_bench):
     bench = make_bench(products={"whole": {}, "skim": {}})
     bench.check(0.3, 5, product="whole")

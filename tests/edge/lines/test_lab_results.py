@@ -110,7 +110,7 @@ def test_a_byte_order_mark_a_local_time_and_another_spelling_make_no_difference(
     assert errors(bench, "total_solids") == pytest.approx([0.1])
 
 
-@pytest.mark.parametrize("value", [39, 0, 0.039, -1, 9e29])
+@pytest.mark.parametrize("value", [39, 0.039, -1, 9e29])
 def test_an_impossible_value_is_refused_with_the_reason_and_the_others_are_used(make_bench, value):
     bench = make_bench(max_correction={"fat": 1})
     for _ in range(5):
@@ -123,9 +123,25 @@ def test_a_value_beyond_the_calibration_is_possible_near_its_reading_and_zero_ne
     make_bench, make_model
 ):
     bench = make_bench()
-    assert bench.lab(uid=bench.read(12)["uid"], values={"fat": 13}) == "flagged"
+    assert bench.lab(uid=bench.read(11)["uid"], values={"fat": 13}) == "flagged"
     bench.reload(model=make_model("skim", {"minimum": 0.05}))
-    assert bench.lab(uid=bench.read()["uid"], values={"fat": 0}) == "matched"
+    assert bench.lab(uid=bench.read()["uid"], values={"fat": 0}) == "impossible"
+    assert bench.audit("lab result impossible")[0].endswith(
+        "fat is 0; send nothing for a result that is pending"
+    )
+    assert bench.lab(uid=bench.read(0.1)["uid"], values={"fat": 0}) == "flagged"
+
+
+@pytest.mark.parametrize(("value", "reasons"), [(11, ["scatter:fat"]), (40, []), (0, [])])
+def test_refused_values_that_look_real_cast_doubt_on_the_readings_until_one_fits(make_bench, value, reasons):
+    bench = make_bench()
+    for _ in range(3):
+        assert (result := bench.read())["quality"] == "good"
+        assert bench.lab(uid=result["uid"], values={"fat": value}) == "impossible"
+    bench.restart()
+    assert bench.read()["reasons"] == bench.alarms() == reasons
+    bench.check(0)
+    assert bench.read()["quality"] == "good"
 
 
 def test_a_name_that_no_target_has_is_reported(make_bench):

@@ -170,7 +170,7 @@ def test_an_outage_is_not_taken_for_a_slow_pace():
     assert pace.silent_seconds < 15
 
 
-@pytest.mark.parametrize("scans", [1, 3], ids=["one for each cow", "three for each cow"])
+@pytest.mark.parametrize("scans", [1, 3, 60], ids=lambda scans: f"{scans} for each cow")
 def test_a_milking_robot_is_seldom_called_silent(scans):
     gaps = np.random.default_rng(0).lognormal(np.log(420), 0.7, 1000)
     pace, now, silences = Pace(), 0, 0
@@ -179,7 +179,8 @@ def test_a_milking_robot_is_seldom_called_silent(scans):
         now += gap
         for scan in range(scans):
             pace.add(now + scan)
-    assert silences < 20
+        now += scans - 1
+    assert silences < (20 if scans < 50 else 200)
 
 
 def test_the_message_is_flat_and_no_target_hides_its_header(make_bench, make_model):

@@ -69,10 +69,10 @@ def test_a_newer_or_damaged_card_is_refused(model, old, new, complaint):
 
 @pytest.mark.parametrize(
     "values",
-    [np.array(spectrum()) * 6e4, spectrum(fat=-15), np.add(spectrum(), 100 * (-1) ** np.arange(32))],
+    [np.array(spectrum()) * 6e4, spectrum(fat=-5), np.add(spectrum(), 100 * (-1) ** np.arange(32))],
     ids=["raw counts", "negative fat", "plausible values from a spectrum like no other"],
 )
 def test_far_beyond_any_limit_is_bad_with_no_value(model, values):
-    absurd, extreme = model.assess([values, spectrum(fat=12)])
+    absurd, extreme = model.assess([values, spectrum(fat=11)])
     assert (absurd.quality, absurd.reasons, absurd.values) == ("bad", ("implausible",), {})
     assert extreme.quality == "uncertain"

@@ -125,6 +125,19 @@ def test_only_an_untimed_spectrum_that_waited_is_late(daemon, collector):
     ]
 
 
+@pytest.mark.parametrize(("qos", "reasons"), [(1, ["cleaning"]), (0, ["state"])])
+def test_a_backlog_is_not_good_after_a_state_that_the_broker_did_not_queue(daemon, collector, qos, reasons):
+    state = "milkwatch/line1/state"
+    collector.send({"mode": "production"}, state, qos=qos, retain=True)
+    send_numbered(collector, [0])
+    collector.results(1)
+    daemon.stop()
+    collector.send({"mode": "cleaning"}, state, qos=qos, retain=True)
+    collector.send({"time": 1798884000, "values": scan()}).wait_for_publish()
+    daemon.start().wait_for_metric("milkwatch_mode", 1, mode="cleaning")
+    assert collector.results(2)[1]["reasons"] == reasons
+
+
 def test_a_retained_spectrum_is_answered_once(daemon, collector):
     send_numbered(collector, [0], retain=True)
     collector.results(1)

@@ -97,7 +97,7 @@ def test_the_state_chooses_the_model_and_a_spectrums_own_product_wins(make_bench
     bench = make_bench(products={"whole": {}, "7": {"model": make_model("seven")}})
     bench.state(product="whole")
     bench.state(mode="production")
-    results = [bench.read(), bench.read(product=7), bench.read()]
+    results = [bench.read(), bench.read(Product=7), bench.read()]
     assert [(r["product"], r["model"][:4]) for r in results] == [
         ("whole", "tiny"),
         ("7", "seve"),
@@ -133,14 +133,45 @@ def test_products_may_not_give_a_target_in_different_units(make_bench, make_mode
         *({name: "CIP", "product": "whole"} for name in ("mod", "mdoe", "modus", "line_mode", "cipMode")),
         *({"mode": "production", name: "skim"} for name in ("prodcut", "prod", "Produkt", "product_name")),
         {"step": "Cleaning", "product": "whole"},
+        {"state": "CIP", "product": "whole"},
+        {"cleaning": True, "product": "whole"},
+        {"mode": None, "product": "whole"},
+        {"line": {"Mode": "CIP"}, "product": "whole"},
     ],
     ids=str,
 )
 def test_after_an_unreadable_state_no_reading_is_good(make_bench, payload):
-    bench = make_bench()
+    bench = make_bench(products={"whole": {}})
+    bench.state(product="whole")
     bench.state(payload)
     assert (bench.read()["reasons"], bench.line.unreadable_states) == (["state"], 1)
+    bench.state(mode="production", product="whole")
+    assert bench.read()["quality"] == "good"
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [{"mode": "production", "production_order": 7}, {"product": "whole", "node": "plc1", "code": 3}],
+)
+def test_a_plcs_other_keys_cast_no_doubt(make_bench, payload):
+    bench = make_bench()
+    bench.state(payload)
+    assert (bench.read()["quality"], bench.line.unreadable_states) == ("good", 0)
+
+
+def test_the_readable_field_of_a_doubtful_message_counts(make_bench):
+    bench = make_bench(products={"whole": {}})
+    bench.state(mode="cleaning", prodcut="whole")
+    assert bench.read()["reasons"] == ["cleaning"]
+
+
+def test_a_mode_that_was_in_doubt_for_long_may_have_been_cleaning(make_bench):
+    bench = make_bench()
+    bench.state(mode="CIP")
+    bench.elapsed += 600
     bench.state(mode="production")
+    assert bench.read()["reasons"] == ["settling"]
+    bench.elapsed += 31
     assert bench.read()["quality"] == "good"
 
 
