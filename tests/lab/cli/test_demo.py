@@ -9,8 +9,8 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 import psutil
 import pytest
-from milkwatch.cli.demo.data import earlier_and_later
 
+from milkwatch.cli.demo.dairy import earlier_and_later
 from milkwatch.cli.main import main
 from milkwatch.simulate import simulate_milk
 from milkwatch_edge.errors import InputError

@@ -32,7 +32,7 @@ def full_disk(trial: Trial) -> str:
 
     acl.deny()
     with daemon.frozen():
-        waiting = trial.send(3 * history)
+        waiting = trial.send(4 * history)
     daemon.wait_for_metric("milkwatch_store_failing", 1)
     assert "cannot write to the store" in daemon.log
     assert not any(file.stat().st_size for file in (disk / "spectra").glob("*")), "some history was spared"

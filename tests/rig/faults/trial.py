@@ -124,4 +124,5 @@ def run(scenario: Scenario, folder: Path, seed: int, short: bool) -> tuple[Tally
 
 
 def _payload(number: int) -> bytes:
-    return orjson.dumps({"id": number, "seq": number, "values": SPECTRUM})
+    values = [SPECTRUM[0] + number * 1e-12, *SPECTRUM[1:]]  # an exact repeat would be `frozen`
+    return orjson.dumps({"id": number, "seq": number, "values": values})
