@@ -12,6 +12,7 @@ import pytest
 import milkwatch.cli.main
 import milkwatch_edge.cli
 from milkwatch.calibration.recipe import Recipe, read_recipe
+from milkwatch.steps import Step
 from milkwatch_edge.config import Config, load_config
 from milkwatch_edge.inputs.messages import LabMessage, StateMessage
 from tests.rig.bench import Bench
@@ -53,6 +54,12 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(ROOT / "docs/python.md", "python")), {})
     assert capsys.readouterr().out.startswith("good")
+
+
+def test_the_example_step_works():
+    names = {"Step": Step}
+    exec(*blocks(ROOT / "docs/development.md", "python", "Adding a step"), names)
+    assert names["Square"]().fit_transform([[1, 2], [3, 4]]).tolist() == [[1, 4], [9, 16]]
 
 
 @examples(lambda page: blocks(page, "toml"))

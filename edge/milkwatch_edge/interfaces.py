@@ -5,7 +5,6 @@ The loop calls every method on its own thread, so none may wait for a network or
 
 import math
 import select
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -38,18 +37,16 @@ class Context:
         return self.on_close.enter_context(closing(link))
 
 
-class Input(ABC):
+class Input:
     """A source of events. It is made from a `Context`."""
 
-    @abstractmethod
     def poll(self) -> list[Event]:
         """The events that have arrived since the last call, in their order."""
+        raise NotImplementedError
 
-    @abstractmethod
     def committed(self) -> None:
         """Called once every event so far is safe in the store: the time to acknowledge them."""
 
-    @abstractmethod
     def reconfigure(self) -> None:
         """Called after a reload has replaced the context's `plant`."""
 
