@@ -13,8 +13,7 @@ from sklearn.cross_decomposition import PLSRegression
 from threadpoolctl import threadpool_limits
 
 from milkwatch.data.dataset import Dataset
-from milkwatch.steps.selectors import Genetic
-from milkwatch.steps.subsets import COMPONENTS, Subsets, binned, stretches
+from milkwatch.steps.selectors import COMPONENTS, Genetic, Subsets, binned, stretches
 from milkwatch_edge.arrays import Floats, Mask
 
 ROWS, CHANNELS, SAMPLES = 197, 14_416, 42

@@ -13,15 +13,17 @@ from milkwatch.calibration.recipe import Recipe
 from milkwatch.data.dataset import Dataset
 from milkwatch.steps import subsets
 from milkwatch.steps.selectors import (
+    COMPONENTS,
     Annealing,
     BackwardIntervalPLS,
     ForestImportance,
     Genetic,
     IntervalPLS,
     PLSRanking,
+    Subsets,
     SynergyIntervalPLS,
+    stretches,
 )
-from milkwatch.steps.subsets import COMPONENTS, Subsets, stretches
 from milkwatch_edge.errors import InputError
 
 PLANTED = np.r_[12:18, 42:48]

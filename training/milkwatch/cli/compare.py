@@ -7,8 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from milkwatch.cli.arguments import add_calibration_options, add_report, report_output
-from milkwatch.cli.inputs import add_reference, add_spectra, spectra_of
+from milkwatch.cli import arguments
 from milkwatch.cli.summary import aligned
 from milkwatch.report.wording import DIFFERENCE_HEADER
 from milkwatch_edge.errors import InputError
@@ -18,13 +17,13 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_spectra(parser)
-    add_reference(parser)
-    add_calibration_options(parser)
+    arguments.add_spectra(parser)
+    arguments.add_reference(parser)
+    arguments.add_calibration_options(parser)
     meaning = "a recipe, or `default`; repeat it. The others are tested against the first."
     parser.add_argument("--recipe", action="append", required=True, metavar="FILE", help=meaning)
     parser.add_argument("--folds", type=int, default=10, metavar="N", help="how many folds (default 10)")
-    add_report(parser)
+    arguments.add_report(parser)
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
 
 
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.train import dataset
 
     inputs = [*args.spectra, args.reference, *map(Path, args.recipe)]
-    report = report_output(args.report, "Comparison of recipes", inputs) if args.report else None
+    report = arguments.report_output(args.report, "Comparison of recipes", inputs) if args.report else None
     if len(set(args.recipe)) < 2 or args.folds < 3:
         raise InputError("a comparison needs at least two different --recipe and three --folds")
     stems = [Path(path).stem for path in args.recipe]
@@ -47,7 +46,9 @@ def run(args: argparse.Namespace) -> int:
     with_input = [recipe for recipe in recipes.values() if recipe.input]
     if any(recipe.input != with_input[0].input for recipe in with_input):
         raise InputError("the recipes' [input] tables differ, and all must read the same data; keep one")
-    data, held_out_by = dataset(spectra_of(args, next(iter(with_input), None)), args.target, args.group)
+    data, held_out_by = dataset(
+        arguments.spectra_of(args, next(iter(with_input), None)), args.target, args.group
+    )
     with on_cluster(args.dask), progress_bar() as progress:
         scores = compare(data, recipes, args.folds, seed=args.seed or 0, progress=progress)
     if args.json:

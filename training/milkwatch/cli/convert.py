@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from milkwatch.cli.arguments import add_out, output
-from milkwatch.cli.inputs import add_input_recipe, add_reference, add_spectra, input_recipe, spectra_of
+from milkwatch.cli import arguments
 from milkwatch.columns import key, number, places, samples, text
 from milkwatch.data.spectra import Spectra
-from milkwatch.io.combine import described
+from milkwatch.io.files import described
 from milkwatch.io.sources import listed
 from milkwatch.io.table import write_table
 from milkwatch_edge.formats.files import PLAIN_TABLE
@@ -18,15 +17,17 @@ from milkwatch_edge.formats.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_spectra(parser)
-    add_reference(parser)
-    add_out(parser, "TABLE.csv", "table")
-    add_input_recipe(parser)
+    arguments.add_spectra(parser)
+    arguments.add_reference(parser)
+    arguments.add_out(parser, "TABLE.csv", "table")
+    arguments.add_input_recipe(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    out = output(args.out, PLAIN_TABLE, [".csv"], inputs=[*args.spectra, args.reference, args.recipe])
-    spectra = spectra_of(args, input_recipe(args))
+    out = arguments.output(
+        args.out, PLAIN_TABLE, [".csv"], inputs=[*args.spectra, args.reference, args.recipe]
+    )
+    spectra = arguments.spectra_of(args, arguments.input_recipe(args))
     for name in spectra.columns:
         text(spectra, name)  # refuses a column that could be misread
     with out.open_text() as file:

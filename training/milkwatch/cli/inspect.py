@@ -3,13 +3,13 @@
 import argparse
 import sys
 
-from milkwatch.cli.arguments import add_model
+from milkwatch.cli import arguments
 from milkwatch.cli.summary import print_summary
 from milkwatch_edge.model.runner import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    arguments.add_model(parser)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="print the whole card as JSON")
     add("--recipe", action="store_true", help="print the recipe that the search ended on, as TOML")

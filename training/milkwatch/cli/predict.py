@@ -4,8 +4,7 @@ import argparse
 import sys
 from collections import Counter
 
-from milkwatch.cli.arguments import add_model, add_report, report_output
-from milkwatch.cli.inputs import add_spectra, spectra_for
+from milkwatch.cli import arguments
 from milkwatch.cli.summary import print_notes
 from milkwatch.columns import samples
 from milkwatch.validation.assessing import assess
@@ -16,16 +15,16 @@ from milkwatch_edge.model.verdict import UNKNOWN, Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
-    add_spectra(parser)
-    add_report(parser)
+    arguments.add_model(parser)
+    arguments.add_spectra(parser)
+    arguments.add_report(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     inputs = [args.model, *args.spectra]
-    report = report_output(args.report, "Prediction report", inputs) if args.report else None
+    report = arguments.report_output(args.report, "Prediction report", inputs) if args.report else None
     model = Model.load(args.model)
-    spectra = spectra_for(args, model)
+    spectra = arguments.spectra_for(args, model)
     verdicts = assess(model, spectra)
     rows = (_row(model.card, *pair) for pair in zip(samples(spectra), verdicts, strict=True))
     header: list[Cell] = ["sample", *_number_columns(model.card), "quality", "reasons", "bands", "detail"]

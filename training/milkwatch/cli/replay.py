@@ -7,7 +7,6 @@ import sys
 from pydantic import BaseModel, ValidationError
 
 from milkwatch.cli import arguments
-from milkwatch.cli.inputs import add_input_recipe, add_spectra, input_recipe, spectra_of
 from milkwatch.cli.instrument import BrokerError, NoBrokerError, connected, messages
 from milkwatch.columns import text, times
 from milkwatch_edge.config import Level, MqttConfig, Topic, Topics
@@ -29,8 +28,8 @@ CONNECTION = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add_spectra(parser)
-    add_input_recipe(parser)
+    arguments.add_spectra(parser)
+    arguments.add_input_recipe(parser)
     add("--broker", required=True, metavar="URL", help="mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS")
     add("--instrument", required=True, metavar="NAME", help="its name in the daemon's config")
     add("--rate", type=arguments.rate, metavar="PER_SECOND", help=f"default: {RATE:g}", default=RATE)
@@ -43,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config, credentials, topic = _settings(args)
-    spectra = spectra_of(args, input_recipe(args))
+    spectra = arguments.spectra_of(args, arguments.input_recipe(args))
     if args.keep_time:  # a missing column or a faulty cell is found before anything is sent
         text(spectra, "time")
         times(spectra)

@@ -4,8 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from milkwatch.cli.arguments import add_calibration_options, add_out, output, report_output
-from milkwatch.cli.inputs import add_reference, add_spectra, spectra_of
+from milkwatch.cli import arguments
 from milkwatch.cli.summary import print_notes, print_summary
 from milkwatch.columns import key
 from milkwatch_edge.formats.files import MODEL
@@ -13,12 +12,12 @@ from milkwatch_edge.model.runner import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_spectra(parser)
-    add_reference(parser)
-    add_calibration_options(parser)
+    arguments.add_spectra(parser)
+    arguments.add_reference(parser)
+    arguments.add_calibration_options(parser)
     add = parser.add_argument
     add("--classify", metavar="COLUMN", help="a column of classes to tell apart")
-    add_out(parser)
+    arguments.add_out(parser)
     add("--recipe", type=Path, metavar="FILE", help="a TOML recipe, or a model file to fit again")
     add("--monitor", choices=["pca", "pls"], help="the kind of T² and Q monitor (default pca)")
     meaning = "the share of good spectra under each limit (default 0.99)"
@@ -45,14 +44,14 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.train import train
 
     inputs = [*args.spectra, args.reference, args.recipe]
-    out = output(args.out, MODEL, [".onnx"], inputs=inputs)
-    report = report_output(args.out.with_suffix(".html"), "Calibration report", inputs)
+    out = arguments.output(args.out, MODEL, [".onnx"], inputs=inputs)
+    report = arguments.report_output(args.out.with_suffix(".html"), "Calibration report", inputs)
     monitor = {"kind": args.monitor, "confidence": args.confidence}
     options = {"seed": args.seed, "unpredictable": args.unpredictable, "monitor": monitor}
     recipe = with_options(read_recipe(args.recipe) if args.recipe else Recipe(), options)
     if args.no_screening:
         recipe = recipe.model_copy(update={"screening": Screening(spectra=False, references=False)})
-    spectra = spectra_of(args, recipe)
+    spectra = arguments.spectra_of(args, recipe)
     with on_cluster(args.dask), progress_bar() as progress:
         content, calibration = train(
             spectra,

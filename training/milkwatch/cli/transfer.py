@@ -4,8 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from milkwatch.cli.arguments import add_out, output
-from milkwatch.cli.inputs import add_reading, input_of, read_paths
+from milkwatch.cli import arguments
 from milkwatch.cli.summary import aligned, print_notes
 from milkwatch_edge.formats.files import MODEL
 from milkwatch_edge.formats.text import printable
@@ -20,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--secondary", "the same samples on the new instrument, under the same `sample` names"),
     ):
         add(option, type=Path, nargs="+", action="extend", required=True, metavar="SPECTRA", help=meaning)
-    add_out(parser)
-    add_reading(parser)
+    arguments.add_out(parser)
+    arguments.add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,11 +28,11 @@ def run(args: argparse.Namespace) -> int:
     from milkwatch.transfer.model_file import TransferRecord
     from milkwatch.transfer.pairs import left_out_lines
 
-    out = output(args.out, MODEL, [".onnx"], inputs=[args.model, *args.primary, *args.secondary])
+    out = arguments.output(args.out, MODEL, [".onnx"], inputs=[args.model, *args.primary, *args.secondary])
     model = Model.load(args.model)
     old = model.card
-    primary = read_paths(args, args.primary, input_of(model))
-    secondary = read_paths(args, args.secondary, input_of(model))
+    primary = arguments.read_paths(args, args.primary, arguments.input_of(model))
+    secondary = arguments.read_paths(args, args.secondary, arguments.input_of(model))
     content = transfer(args.model.read_bytes(), primary, secondary, name=args.out.stem)
     out.write(content)
 

@@ -17,10 +17,9 @@ from milkwatch.data.spectra import Location, Spectra
 from milkwatch.io.decimals import Decimals, is_number
 from milkwatch.io.fields import ALIASES, with_columns
 from milkwatch.io.headers import channels
-from milkwatch.io.rows import Grid, NoTableError
+from milkwatch.io.rows import Grid, NoTableError, read_grids, read_one_table
 from milkwatch.io.settings import Input
 from milkwatch.io.sources import listed, read_content
-from milkwatch.io.workbook import read_grids, read_one_table
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import unguarded
 

@@ -4,10 +4,9 @@ from milkwatch.steps import selectors
 from milkwatch.steps.base import AffineStep, Step
 from milkwatch.steps.baseline import ALS
 from milkwatch.steps.channels import DropOpaque, PeakSparse, Ranges
-from milkwatch.steps.distributions import Power, Quantile
 from milkwatch.steps.filters import Bin, Detrend, Difference, SavitzkyGolay
 from milkwatch.steps.reduction import ICA, LLE, PCA, KernelPCA
-from milkwatch.steps.scaling import Autoscale, Centre, GlobalScale, MinMaxScale, RobustScale
+from milkwatch.steps.scaling import Autoscale, Centre, GlobalScale, MinMaxScale, Power, Quantile, RobustScale
 from milkwatch.steps.scatter import EMSC, LSNV, MSC, RNV, SNV, Absorbance, Normalise
 
 __all__ = [

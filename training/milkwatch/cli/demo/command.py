@@ -14,7 +14,6 @@ from milkwatch.cli import arguments
 from milkwatch.cli.demo import dairy
 from milkwatch.cli.demo.processes import NAME, DaemonError, embedded_broker, running_daemon
 from milkwatch.cli.demo.view import View
-from milkwatch.cli.inputs import add_reading, read_paths
 from milkwatch.cli.instrument import Client, connected, messages
 from milkwatch.cli.progress import progress_bar
 from milkwatch.cli.summary import print_summary
@@ -41,12 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--rate", type=arguments.rate, metavar="PER_SECOND", help=f"default: {RATE:g}, more for many readings"
     )
-    add_reading(parser)
+    arguments.add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.data:
-        lab, stream = dairy.earlier_and_later(read_paths(args, [args.data]))
+        lab, stream = dairy.earlier_and_later(arguments.read_paths(args, [args.data]))
         stream = stream.take(np.arange(len(stream))[: args.count])
     else:
         lab, stream = dairy.simulated(args.count or COUNT)
