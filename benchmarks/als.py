@@ -25,15 +25,18 @@ def by_pybaselines(step: ALS, x: Floats) -> Floats:
 
 
 def compare(step: ALS, x: Floats) -> None:
-    ndx, start = import_module("ndonnx"), time.perf_counter()
+    ndx = import_module("ndonnx")
+    start = time.perf_counter()
     spectra = ndx.argument(shape=("N", x.shape[1]), dtype=ndx.float64)
     content = ndx.build({"x": spectra}, {"y": step.fit(x).apply(spectra)}).SerializeToString()
-    session, built = open_session(content), time.perf_counter() - start
+    session = open_session(content)
+    built = time.perf_counter() - start
 
     def by_onnx(rows: Floats) -> Floats:
         return np.concatenate([session.run(None, {"x": row[None]})[0] for row in rows])
 
-    found, few = by_onnx(x), x[np.arange(TIMED) * len(x) // TIMED]
+    found = by_onnx(x)
+    few = x[np.arange(TIMED) * len(x) // TIMED]
     ours, theirs = side_by_side(partial(by_onnx, few), partial(by_pybaselines, step, few), number=1)
     print(
         f"| {x.shape[1]:,} | {step.smoothness:.0e} | {np.abs(found - by_pybaselines(step, x)).max():.1e} "

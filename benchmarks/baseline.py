@@ -19,7 +19,8 @@ from milkwatch_edge.model.runner import open_session
 def main(port: str, model: str, instrument: str) -> None:
     session = open_session(Path(model).read_bytes())
     card = json.loads(session.get_modelmeta().custom_metadata_map["milkwatch"])
-    names, limits = [target["name"] for target in card["targets"]], card["limits"]
+    names = [target["name"] for target in card["targets"]]
+    limits = card["limits"]
 
     def on_message(client: mqtt.Client, _: object, message: mqtt.MQTTMessage) -> None:
         if message.topic.endswith("/f32"):
@@ -43,7 +44,8 @@ def main(port: str, model: str, instrument: str) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     client = mqtt.Client(CallbackAPIVersion.VERSION2)
-    client.on_socket_open, client.on_message = on_socket_open, on_message
+    client.on_socket_open = on_socket_open
+    client.on_message = on_message
     client.on_subscribe = lambda *_: print("subscribed to", instrument, flush=True)
     client.connect("127.0.0.1", int(port))
     client.subscribe(f"milkwatch/{instrument}/spectrum/#", qos=1)

@@ -31,7 +31,8 @@ def milkwatch(*arguments: str | Path) -> Cost:
     start = time.perf_counter()
     command: list[str | Path] = [sys.executable, "-m", "milkwatch", *arguments]
     with TemporaryFile("w+") as messages:
-        process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=messages), 0
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=messages)
+        peak = 0
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
@@ -49,12 +50,15 @@ def call_cost(call: Callable[[], object]) -> Cost:
     """One call in a copy of this process, with the resident memory that it adds at its peak."""
 
     def measure() -> None:
-        held, start, cpu = psutil.Process().memory_info().rss, time.perf_counter(), time.process_time()
+        held = psutil.Process().memory_info().rss
+        start = time.perf_counter()
+        cpu = time.process_time()
         call()
         costs.put(Cost(time.perf_counter() - start, time.process_time() - cpu, (_own_peak() - held) / 1e6))
 
     forking = multiprocessing.get_context("fork")
-    costs, child = forking.SimpleQueue(), forking.Process(target=measure)
+    costs = forking.SimpleQueue()
+    child = forking.Process(target=measure)
     child.start()
     child.join()
     cost: Cost = sys.exit(child.exitcode) if child.exitcode else costs.get()

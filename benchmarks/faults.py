@@ -17,7 +17,8 @@ ROW = "{:<20} {:>8} {:>5} {:>9} {:>9} {:>10} {:>8}  {}"
 def passes(name: str, seed: int, short: bool) -> bool:
     """Prints the scenario's row. The logs and the store of one that fails are kept."""
     # Not /tmp, which is often in memory, where a sync takes no time for a fault to fall in.
-    folder, began = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="/var/tmp")), time.monotonic()
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="/var/tmp"))
+    began = time.monotonic()
     try:
         count, account = run(SCENARIOS[name], folder, seed, short)
     except AssertionError, TimeoutError:

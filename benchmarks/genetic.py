@@ -16,7 +16,9 @@ from milkwatch.data.dataset import Dataset
 from milkwatch.steps.selectors import COMPONENTS, Genetic, Subsets, binned, stretches
 from milkwatch_edge.arrays import Floats, Mask
 
-ROWS, CHANNELS, SAMPLES = 197, 14_416, 42
+ROWS = 197
+CHANNELS = 14_416
+SAMPLES = 42
 PLANTED = (1050.0, 1540.0, 2850.0)  # /cm
 WIDTH = 12.0  # a band's SD, in /cm
 TIMED = 400
@@ -25,7 +27,8 @@ TARGET = 10
 
 def simulated(seed: int) -> Dataset:
     """Replicated spectra of 60 independent bands. The target is the sum of three, each of which it needs."""
-    rng, axis = np.random.default_rng(seed), np.linspace(400, 4000, CHANNELS)
+    rng = np.random.default_rng(seed)
+    axis = np.linspace(400, 4000, CHANNELS)
     centres = np.concatenate([PLANTED, rng.uniform(400, 4000, 57)])
     samples = np.arange(ROWS) * SAMPLES // ROWS
     amounts = rng.normal(size=(SAMPLES, len(centres)))[samples]
@@ -38,7 +41,9 @@ def simulated(seed: int) -> Dataset:
 
 def peer(subsets: Subsets, mask: Mask) -> float:
     """One fit for each fold, from which every number of components is read."""
-    x, y, squares = subsets.data.x[:, mask], subsets.data.y, 0.0
+    x = subsets.data.x[:, mask]
+    y = subsets.data.y
+    squares = 0.0
     for held in subsets.folds:
         model = PLSRegression(min(COMPONENTS, x.shape[1]), scale=False).fit(x[~held], y[~held])
         terms = (x[held] - x[~held].mean(axis=0)) @ model.x_rotations_ * model.y_loadings_
@@ -63,12 +68,14 @@ def main() -> None:
         data = simulated(seed)
         step, seconds, sets = selected(data)
         subsets = Subsets(binned(data, stretches(CHANNELS, step.bins)))
-        sample, start = sets[:: len(sets) // TIMED], time.process_time()
+        sample = sets[:: len(sets) // TIMED]
+        start = time.process_time()
         errors = np.array([peer(subsets, mask) for mask in sample])
         theirs = (time.process_time() - start) * len(sets) / len(sample)
         difference = np.abs(subsets.errors(sample) / errors - 1).max()
         near: Floats = np.abs(data.axis[:, None] - PLANTED) / WIDTH
-        found, inside = int((near[step.kept_].min(axis=0) < 1).sum()), near.min(axis=1) < 3
+        found = int((near[step.kept_].min(axis=0) < 1).sum())
+        inside = near.min(axis=1) < 3
         print(
             f"seed {seed}: {len(sets):,} sets in {seconds:.1f} CPU s; scikit-learn {theirs:.0f} s, scaled from "
             f"{len(sample)} sets; {theirs / seconds:.1f} times faster; fitness differs by {difference:.0e}\n"

@@ -48,7 +48,8 @@ def peers(spectra: Spectra, x: Floats) -> tuple[Any, Any]:
     """What PLS-DA with cross-validated components, and a standardised RBF SVM from a grid search, call x."""
     labels, y = np.unique(classes(spectra), return_inverse=True)
     folds = list(StratifiedGroupKFold(5, shuffle=True, random_state=0).split(y, y, columns.samples(spectra)))
-    dummies, most = np.eye(len(labels))[y], min(25, min(len(rows) for rows, _ in folds) - 2)
+    dummies = np.eye(len(labels))[y]
+    most = min(25, min(len(rows) for rows, _ in folds) - 2)
     models = [PLSRegression(k, scale=False) for k in range(1, most + 1)]
     guesses = [cross_val_predict(model, spectra.values, dummies, cv=folds).argmax(axis=1) for model in models]
     plsda = models[int(np.argmax([balanced_accuracy_score(y, guess) for guess in guesses]))]
@@ -73,7 +74,8 @@ def default() -> None:
 
 def unknown() -> None:
     """Each gas in turn is left out of training, and all its spectra are shown to the model."""
-    parts, caught = split("epa_gases", "classification"), []
+    parts = split("epa_gases", "classification")
+    caught = []
     for gas in np.unique(classes(parts.train)):
         model = trained(parts.train.take(np.flatnonzero(classes(parts.train) != gas)), Recipe(folds=3))
         for part in (parts.train, parts.test):
@@ -95,7 +97,8 @@ def _usual_peak_sparse(x: Floats, axis: Floats) -> Floats:
 
 
 def peak_sparse() -> None:
-    parts, recipe = split("epa_gases", "classification"), read_recipe(MODELS / "peak-sparse.toml")
+    parts = split("epa_gases", "classification")
+    recipe = read_recipe(MODELS / "peak-sparse.toml")
     model = trained(parts.train, recipe)
     likeliest, doubted = called(model, parts.test)
     right = likeliest == classes(parts.test)
@@ -108,7 +111,8 @@ def peak_sparse() -> None:
         heights: Floats = np.quantile(spectra.values, 0.995, axis=1) - np.median(spectra.values, axis=1)
         return heights
 
-    hits, quick = [], with_options(recipe, {"folds": 2, "unpredictable": "keep"})
+    hits = []
+    quick = with_options(recipe, {"folds": 2, "unpredictable": "keep"})
     for row, (gas, level) in enumerate(zip(classes(parts.test), levels(parts.test), strict=True)):
         twins = (classes(parts.train) == gas) & (np.abs(levels(parts.train) / level - 1) < 0.3)
         if ((classes(parts.train) == gas) & ~twins).any():

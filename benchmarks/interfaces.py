@@ -40,7 +40,8 @@ Cases = dict[str, Callable[[], Cost]]
 def milk(rows: int) -> Spectra:
     """With a class and the columns of an accuracy profile, and six decimals as instruments write them."""
     spectra = simulate_milk(rows, replicates=1, seed=rows)
-    fat, days = numbers(spectra, "fat"), [str(row % 5) for row in range(rows)]
+    fat = numbers(spectra, "fat")
+    days = [str(row % 5) for row in range(rows)]
     kind = ["rich" if value > 5.6 else "lean" for value in fat]
     return replace(
         spectra, values=spectra.values.round(6), columns={**spectra.columns, "kind": kind, "day": days}
@@ -52,12 +53,11 @@ def only(spectra: Spectra, *names: str) -> Spectra:
 
 
 def commands(spectra: Spectra, folder: Path, model: Path, broker: str) -> Cases:
-    table, bare = (
-        save_table(spectra, folder / "milk.csv"),
-        save_table(only(spectra, "sample", "time"), folder / "x.csv"),
-    )
+    table = save_table(spectra, folder / "milk.csv")
+    bare = save_table(only(spectra, "sample", "time"), folder / "x.csv")
     results = replace(only(spectra, "sample", "time", "fat"), axis=np.empty(0), values=spectra.values[:, :0])
-    lab, report = save_table(results, folder / "lab.csv"), f"--report={folder}/report.html"
+    lab = save_table(results, folder / "lab.csv")
+    report = f"--report={folder}/report.html"
     (scans := folder / "scans").mkdir()
     for name, values in zip(samples(spectra), spectra.values, strict=True):
         (scans / f"{name}.csv").write_text("".join(map("{},{}\n".format, spectra.axis, values, strict=True)))
@@ -78,7 +78,8 @@ def commands(spectra: Spectra, folder: Path, model: Path, broker: str) -> Cases:
         pairs = spectra.take(np.arange(int(PAIRS * len(spectra))))
         primary = save_table(pairs, folder / "primary.csv")
         secondary = save_table(replace(pairs, values=1.02 * pairs.values + 0.01), folder / "secondary.csv")
-        quick, out = f"--recipe={model.parent}/snv.toml", f"--out={folder}/out.onnx"
+        quick = f"--recipe={model.parent}/snv.toml"
+        out = f"--out={folder}/out.onnx"
         cases |= {
             "validate --level": [model, table, report, "--level=kind", "--series=day"],
             "transfer, a fiftieth as many": [model, "--primary", primary, "--secondary", secondary, out],
@@ -92,7 +93,9 @@ def commands(spectra: Spectra, folder: Path, model: Path, broker: str) -> Cases:
 def calls(spectra: Spectra, folder: Path, path: Path) -> Cases:
     calibrator = Calibrator(path.with_name("snv.toml"), axis=spectra.axis, targets=["fat"])
     pipeline = make_pipeline(SNV(), SavitzkyGolay(window=11, order=2, derivative=1), PLS(components=6))
-    few, x, fat = milk(100), spectra.values, numbers(spectra, "fat")
+    few = milk(100)
+    x = spectra.values
+    fat = numbers(spectra, "fat")
     for estimator in (calibrator, pipeline):
         estimator.fit(few.values, numbers(few, "fat"))
     cases: dict[str, Callable[[], object]] = {
@@ -140,12 +143,8 @@ def main() -> None:
             costs = measure(Path(scratch), broker.url, args.words, args.model)
         finally:
             broker.kill()
-    print(
-        "| Spectra",
-        *(f"{size:,}" for size in SIZES),
-        sep=" | ",
-        end=" |\n" + "|---" * (len(SIZES) + 1) + "|\n",
-    )
+    print("| Spectra", *(f"{size:,}" for size in SIZES), sep=" | ", end=" |\n")
+    print("|---" * (len(SIZES) + 1) + "|")
     for name, row in costs.items():
         cells = (
             f"{c.cpu_seconds:.3g} s, {c.megabytes:.0f} MB" if (c := row.get(size)) else "" for size in SIZES

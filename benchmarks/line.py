@@ -41,8 +41,10 @@ def running(content: bytes, settings: str) -> Iterator[tuple[Daemon, Collector, 
 
 def _replay(content: bytes, phase: int | None, wrong: bool, delay: float) -> list[dict[str, Any]]:
     """The later weeks in order. A grossly wrong result is off by 1, which is over ten times the model's error."""
-    test, targets = split("milk_nir").test, COHORT["milk_nir"]
-    times, y = columns.times(test), references(test, targets)
+    test = split("milk_nir").test
+    targets = COHORT["milk_nir"]
+    times = columns.times(test)
+    y = references(test, targets)
     assert times is not None
     events = [
         (time, 0, "spectrum", {"id": row, "time": time, "values": test.values[row].tolist()})
@@ -69,7 +71,8 @@ def _replay(content: bytes, phase: int | None, wrong: bool, delay: float) -> lis
 
 
 def feedback() -> None:
-    parts, targets = split("milk_nir"), COHORT["milk_nir"]
+    parts = split("milk_nir")
+    targets = COHORT["milk_nir"]
     content = train(parts.train, targets, name="milk")[0]
     y = references(parts.test, targets)
     print(f"{'':28}{'RMSEP of ' + ', '.join(targets):34}covered when good, and share good")
@@ -80,7 +83,8 @@ def feedback() -> None:
         ("each two days late", PHASES, False, 2 * DAY),
     ):
         results = [result for phase in phases for result in _replay(content, phase, wrong, delay)]
-        truth, good = y[[int(r["id"]) for r in results]], np.array([r["quality"] == "good" for r in results])
+        truth = y[[int(r["id"]) for r in results]]
+        good = np.array([r["quality"] == "good" for r in results])
         values, limits = (
             np.array([[r[key][t] for t in targets] for r in results]) for key in ("values", "intervals")
         )
@@ -95,7 +99,8 @@ def feedback() -> None:
 def swaps() -> None:
     """Two simulated 1,060-channel models in turn, with readings sent while each one loads."""
     contents = [train(simulate_milk(40, seed=seed), TARGETS, name="milk")[0] for seed in (0, 1)]
-    spectra, resident = simulate_milk(20, replicates=1, seed=2).values.round(6).tolist(), []
+    spectra = simulate_milk(20, replicates=1, seed=2).values.round(6).tolist()
+    resident = []
     with running(contents[0], "max_correction = { protein = 0.3 }") as (daemon, collector, model):
         process = psutil.Process(daemon.pid)
         for swap in range(1, SWAPS + 1):

@@ -34,8 +34,10 @@ def run_peer(data: Path, name: str, tasks: Sequence[tuple[Any, Any, Any]]) -> li
 
 
 def _serve(script: str, name: str) -> None:
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    fit_predict, results = runpy.run_path(script)["fit_predict"], []
+    answers = sys.stdout.buffer
+    sys.stdout = sys.stderr
+    fit_predict = runpy.run_path(script)["fit_predict"]
+    results = []
     for task in pickle.load(sys.stdin.buffer):
         start = time.process_time()
         results.append((fit_predict(name, *task).tolist(), time.process_time() - start))

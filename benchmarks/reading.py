@@ -17,7 +17,8 @@ from benchmarks.cost import side_by_side
 from milkwatch.io import read_spectra
 from milkwatch.simulate import simulate_milk
 
-ROWS, DISTINCT = 10_000, 100
+ROWS = 10_000
+DISTINCT = 100
 FILES = 500
 
 cpu_seconds = partial(side_by_side, number=1, rounds=3, clock=time.process_time)

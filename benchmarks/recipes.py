@@ -41,10 +41,13 @@ def fit(recipe: Recipe, train: Spectra, targets: Sequence[str], x: Floats) -> Fl
 
 def versus(recipe: Recipe, peer: str, timed: Iterable[tuple[str, str]]) -> None:
     """RMSEP wherever the peer's is recorded, and times where both are run now."""
-    ratios, timed = [], list(timed)
+    ratios = []
+    timed = list(timed)
     for name, target in (pair for pair in EVERY_TARGET if (*pair, peer) in recorded() or pair in timed):
-        train, test = measured(split(name).train, target), measured(split(name).test, target)
-        y, start = columns.numbers(test, target), time.process_time()
+        train = measured(split(name).train, target)
+        test = measured(split(name).test, target)
+        y = columns.numbers(test, target)
+        start = time.process_time()
         error = rmse(fit(recipe, train, [target], test.values)[:, 0] - y)
         seconds = time.process_time() - start
         line = f"{name + ' ' + target:32}RMSEP {error:.4f}, {seconds:.2f} CPU s"
@@ -82,7 +85,8 @@ def table() -> None:
     for file in RECIPES:
         cells = []
         for name, wanted in targets.items():
-            recipe, parts = read_recipe(MODELS / f"{file}.toml"), split(name)
+            recipe = read_recipe(MODELS / f"{file}.toml")
+            parts = split(name)
             if name == "milk_nir":  # a recipe's water bands are in cm-1, and this axis is in nm
                 recipe = recipe.model_copy(update={"exclude": ()})
             y = references(parts.test, wanted)

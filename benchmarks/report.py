@@ -24,7 +24,8 @@ def cpu_time() -> None:
     """The first report of a process, with its imports, as `train` pays for it."""
     spectra = split("milk_nir").train
     content, calibration = train(spectra, COHORT["milk_nir"], name="milk_nir")
-    card, start = Model(content).card, time.process_time()
+    card = Model(content).card
+    start = time.process_time()
     from milkwatch.report.training import training_report
 
     size = len(training_report(calibration, card, spectra))
@@ -52,9 +53,7 @@ def size() -> None:
         reports = {
             "train": training_report(calibration, model.card, spectra),
             "predict": prediction_report(model, spectra, verdicts),
-            "validate": validation_report(
-                model, spectra, verdicts, validate(model, spectra, verdicts, {}, None)
-            ),
+            "validate": validation_report(model, spectra, verdicts, validate(model, spectra, verdicts)),
         }
         sizes = ", ".join(f"{command} {len(report) / 1e6:.2f} MB" for command, report in reports.items())
         print(f"{SPECTRA} simulated spectra of {len(spectra.axis)} channels, {len(targets)} targets: {sizes}")

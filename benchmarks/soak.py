@@ -47,7 +47,8 @@ def spectra(rng: random.Random, first: int) -> Iterator[tuple[str, bytes]]:
     """A round's topics and payloads, with the changes of state among them."""
     noise = np.random.default_rng(rng.getrandbits(32)).normal(0, 1e-5, (ROUND, len(SPECTRUM)))
     for number, values in enumerate((SPECTRUM + noise).round(6), first):
-        topic, kind = f"milkwatch/{rng.choice(LINES)}", rng.random()
+        topic = f"milkwatch/{rng.choice(LINES)}"
+        kind = rng.random()
         if rng.random() < 0.005:
             mode = rng.choices(["production", "cleaning", "idle", "unheard of"], [20, 1, 1, 1])[0]
             yield f"{topic}/state", orjson.dumps({"mode": mode, "product": f"batch {number}"})
@@ -64,13 +65,14 @@ def lab_results(rng: random.Random, results: list[dict[str, Any]]) -> Iterator[t
     """For a few of a round's readings. Some name no reading, and those for a bad one are malformed."""
     for result in rng.sample(results, 10):
         values = {name: value + rng.gauss(0.05, 0.05) for name, value in result["values"].items()}
-        uid = result["uid"] + "?" * (rng.random() < 0.2)
+        uid = result["uid"] + ("?" if rng.random() < 0.2 else "")
         yield f"milkwatch/{result['instrument']}/reference", {"uid": uid, "values": values}
 
 
 def soak(daemon: Daemon, collector: Collector, readings: int, seed: int) -> Iterator[Sample]:
     """Raises TimeoutError if a reading gets no result."""
-    rng, process = random.Random(seed), psutil.Process(daemon.pid)
+    rng = random.Random(seed)
+    process = psutil.Process(daemon.pid)
     for first in range(0, readings, ROUND):
         for topic, payload in spectra(rng, first):
             collector.send(payload, topic)
@@ -95,13 +97,15 @@ def megabytes(folder: Path) -> float:
 
 def grown(samples: list[Sample]) -> list[str]:
     """Prints each quarter's median, and names what has grown by more than is allowed."""
-    size, names = len(samples) // 4, []
+    size = len(samples) // 4
+    names = []
     print(f"{'quarter':<12} {1:>8} {2:>8} {3:>8} {4:>8} {'peak':>8} {'growth':>8} {'allowed':>8}")
     for name, allowed, series in zip(Sample._fields, ALLOWED_GROWTH, zip(*samples, strict=True), strict=True):
         quarters = [median(series[quarter * size :][:size]) for quarter in range(4)]
         growth = quarters[3] - quarters[1]
         print(f"{name:<12}", *(f"{figure:8.1f}" for figure in (*quarters, max(series), growth, allowed)))
-        names += [name] * (growth > allowed)
+        if growth > allowed:
+            names.append(name)
     return names
 
 

@@ -16,7 +16,8 @@ from milkwatch.train import train
 from milkwatch.transfer import transfer
 from milkwatch_edge.model.runner import Model
 
-PAIRS, DRAWS = 15, 5
+PAIRS = 15
+DRAWS = 5
 PDS_SETTINGS = ((25, 1, False), (25, 2, False))  # window, components, scale
 
 
@@ -25,17 +26,23 @@ def corn() -> None:
 
     The peer runs with its defaults, and with the better of two other settings for each target.
     """
-    primary, targets = split("corn").train, COHORT["corn"]
+    primary = split("corn").train
+    targets = COHORT["corn"]
     content = train(primary, targets, name="m5")[0]
     parent = Model(content)
     for instrument in ("mp5", "mp6"):
         parts = split("corn", instrument=instrument)
         assert columns.samples(parts.train) == columns.samples(primary)
-        x, y = parts.test.values, references(parts.test, targets)
-        ours, peer, covered, alarms = [], [], [], []
+        x = parts.test.values
+        y = references(parts.test, targets)
+        ours = []
+        peer = []
+        covered = []
+        alarms = []
         for seed in range(DRAWS):
             rows = np.random.default_rng(seed).permutation(len(primary))[:PAIRS]
-            first, second = primary.take(rows), parts.train.take(rows)
+            first = primary.take(rows)
+            second = parts.train.take(rows)
             model = Model(transfer(content, first, second, name=instrument))
             outputs = model.run(x)
             ours.append([rmse(errors) for errors in (outputs["values"] - y).T])
@@ -66,11 +73,15 @@ def corn() -> None:
 
 def scale() -> None:
     milk = finer(simulate_milk(60, replicates=1), 14_416)
-    content, first = train(milk, ["fat", "protein"], name="fine")[0], milk.take(np.arange(PAIRS))
+    content = train(milk, ["fat", "protein"], name="fine")[0]
+    first = milk.take(np.arange(PAIRS))
     noise = np.random.default_rng(1).normal(0, 1e-3, first.values.shape)
-    second, start = replace(first, values=1.1 * first.values + 0.02 + noise), time.process_time()
+    second = replace(first, values=1.1 * first.values + 0.02 + noise)
+    start = time.process_time()
     moved = transfer(content, first, second, name="moved")
-    seconds, parent, model = time.process_time() - start, Model(content), Model(moved)
+    seconds = time.process_time() - start
+    parent = Model(content)
+    model = Model(moved)
     old, new = side_by_side(
         lambda: parent.run(first.values[:1]), lambda: model.run(second.values[:1]), number=20
     )

@@ -22,7 +22,8 @@ class Mosquitto(Process):
 
     def __init__(self, folder: Path, settings: str = "allow_anonymous true", tuning: str = TUNING) -> None:
         folder.mkdir(exist_ok=True)
-        self.folder, self.port = folder, free_port()
+        self.folder = folder
+        self.port = free_port()
         self.url = f"mqtt://{self.host}:{self.port}"
         config = folder / "mosquitto.conf"
         config.write_text(
@@ -48,7 +49,8 @@ class RefusingBroker(socketserver.ThreadingTCPServer):
 
     def __init__(self, word: str, hangs_up: bool = False) -> None:
         super().__init__(("127.0.0.1", 0), _Session)
-        self.word, self.hangs_up = word, hangs_up
+        self.word = word
+        self.hangs_up = hangs_up
         self.url = f"mqtt://127.0.0.1:{self.server_address[1]}"
         self.refusals: list[tuple[str, int]] = []
         self.connections = 0
@@ -85,7 +87,9 @@ class _Session(socketserver.StreamRequestHandler):
         codes = []
         while filters:
             end = 2 + int.from_bytes(filters[:2])
-            topic, qos, filters = filters[2:end].decode(), filters[end], filters[end + 1 :]
+            topic = filters[2:end].decode()
+            qos = filters[end]
+            filters = filters[end + 1 :]
             if self.server.word in topic:
                 self.server.refusals.append((topic, qos))
             codes.append(0x80 if self.server.word in topic else qos)

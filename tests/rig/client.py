@@ -35,7 +35,13 @@ class Collector:
         self._client.on_connect = lambda client, *_: client.subscribe([(topic, 1) for topic in topics])
         self._client.on_subscribe = lambda *_: subscribed.set()
         self._client.on_message = lambda _, __, message: self.heard.append(
-            Heard(message.topic, bytes(message.payload), time.perf_counter(), message.mid, message.dup)
+            Heard(
+                message.topic,
+                bytes(message.payload),
+                at=time.perf_counter(),
+                mid=message.mid,
+                dup=message.dup,
+            )
         )
         self._client.connect("127.0.0.1", port)
         self._client.loop_start()

@@ -29,7 +29,8 @@ class Daemon(Process):
         node: str = "test",
     ) -> None:
         folder.mkdir(exist_ok=True)
-        self.config, self.state_dir = folder / "edge.toml", folder / "state"
+        self.config = folder / "edge.toml"
+        self.state_dir = folder / "state"
         self.config.write_text(
             f'state_dir = "state"\nnode = "{node}"\n'
             f'[mqtt]\nurl = "{url}"\n{mqtt}\n'

@@ -42,7 +42,9 @@ def jcamp(axis, whole, form="DIFDUP", width=12, **labels):
         table = ["##XYPOINTS=(XY..XY)", *(f"{x:.6f}, {y};" for x, y in zip(axis, whole, strict=True))]
     else:
         check = "DIF" in form
-        starts = [*range(0, len(whole) - check, width), *[len(whole) - 1] * check]
+        starts = [*range(0, len(whole) - check, width)]
+        if check:
+            starts.append(len(whole) - 1)
         lines = [f"{axis[i]:.3f}{_jcamp_line(whole[i : i + width + check], form)}" for i in starts]
         table = ["##XYDATA=(X++(Y..Y))", *lines]
     labels = {
@@ -68,11 +70,13 @@ def jcamp_link(*blocks):
 def spc(axis, rows, bits=32, old=False, x=None, exponent=4):
     """`bits` is 16, 32 or None for floats. `x` is None, "shared" or "own" (with an axis for each row)."""
     several = len(rows) > 1
-    flags = (bits == 16) | 4 * several | {None: 0, "shared": 0x80, "own": 0xC0}[x]
+    flags = (1 if bits == 16 else 0) | (4 if several else 0) | {None: 0, "shared": 0x80, "own": 0xC0}[x]
     body = floats(axis) if x == "shared" else b""
     for index, row in enumerate(rows):
         own = exponent + index if bits else -128
-        body += laid_out(32, (1, "bH", own if several else 0, index), (16, "I", len(row) * (x == "own")))
+        body += laid_out(
+            32, (1, "bH", own if several else 0, index), (16, "I", len(row) if x == "own" else 0)
+        )
         body += floats(axis[index]) if x == "own" else b""
         stored = np.round(row * 2.0 ** (bits - own)).astype(f"<i{bits // 8}") if bits else row.astype("<f4")
         body += (stored.view("<u2").reshape(-1, 2)[:, ::-1] if old and bits == 32 else stored).tobytes()
@@ -89,7 +93,8 @@ def omnic(axis, rows):
     blocks = []
     for index, row in enumerate(rows):
         blocks += [(2, laid_out(140, (4, "IIIff", len(row), 1, 17, axis[0], axis[-1]))), (3, floats(row))]
-        blocks += [(107, laid_out(260, (0, "256sI", b"vat %d" % index, 86400 * 36525)))] * (len(rows) > 1)
+        if len(rows) > 1:
+            blocks.append((107, laid_out(260, (0, "256sI", b"vat %d" % index, 86400 * 36525))))
     head = laid_out(304, (0, "30s256s8xHI", b"Spectral Data File\r\n", b"vat 0", len(blocks), 86400 * 36525))
     at = 304 + 16 * len(blocks)
     for kind, block in blocks:
@@ -120,7 +125,8 @@ def opus_parameters(**values):
     records = b""
     for key, value in values.items():
         if isinstance(value, str):
-            form, stored = 2, value.encode() + bytes(4 - len(value) % 4)
+            form = 2
+            stored = value.encode() + bytes(4 - len(value) % 4)
         else:
             form, stored = (
                 (0, struct.pack("<i", value)) if isinstance(value, int) else (1, struct.pack("<d", value))

@@ -10,7 +10,8 @@ PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 
 def blocks(page: Path, language: str, heading: str = "") -> list[str]:
     """The fenced blocks in that language: all of them, or those directly under one heading."""
-    found, under = [], ""
+    found = []
+    under = ""
     pattern = r"^#+ ([^\n]*)|^ *```(\w*)\n(.*?)^ *```"
     for title, fence, text in re.findall(pattern, page.read_text(encoding="utf-8"), re.M | re.S):
         under = title or under

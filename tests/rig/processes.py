@@ -38,7 +38,9 @@ class Process:
     """A program that can be started again, with the output of all its runs in one file."""
 
     def __init__(self, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None) -> None:
-        self.command, self.env, self._log = list(command), dict(env or {}), log
+        self.command = list(command)
+        self.env = dict(env or {})
+        self._log = log
         self._child: subprocess.Popen[bytes] | None = None
         self._log_start = 0
 

@@ -14,7 +14,9 @@ from milkwatch_edge.model import card
 from milkwatch_edge.model.runner import INPUT, open_session
 
 AXIS = np.linspace(1000.0, 1310.0, 32)
-T2_LIMIT, Q_LIMIT, HALF_WIDTH = 9.0, 1e-4, 0.1
+T2_LIMIT = 9.0
+Q_LIMIT = 1e-4
+HALF_WIDTH = 0.1
 _SCANS = itertools.count(1)
 
 
@@ -57,10 +59,10 @@ def write_model(path: Path, **card_changes) -> Path:
     outputs = ["values", "low", "high", "t2", "q", "q_bands", "t2_bands"]
     graph = helper.make_graph(
         [helper.make_node(operator, inputs, [output]) for output, operator, *inputs in steps],
-        "tiny",
-        [helper.make_tensor_value_info(INPUT, TensorProto.DOUBLE, ["N", AXIS.size])],
-        [helper.make_tensor_value_info(name, TensorProto.DOUBLE, None) for name in outputs],
-        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+        name="tiny",
+        inputs=[helper.make_tensor_value_info(INPUT, TensorProto.DOUBLE, ["N", AXIS.size])],
+        outputs=[helper.make_tensor_value_info(name, TensorProto.DOUBLE, None) for name in outputs],
+        initializer=[numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
     probe = spectrum(4.5, 3.5)[::-1]

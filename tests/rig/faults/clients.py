@@ -25,7 +25,9 @@ class Instrument:
 
     def __init__(self, port: int, payload: Callable[[int], bytes]) -> None:
         self.acknowledged: list[int] = []
-        self._port, self._payload, self._next = port, payload, 0
+        self._port = port
+        self._payload = payload
+        self._next = 0
         self._open: dict[int, int] = {}  # packet identifier -> number
         self._client: mqtt.Client | None = None
 
@@ -44,7 +46,8 @@ class Instrument:
     def close(self) -> None:
         if self._client and (sock := self._client.socket()):
             sock.close()
-        self._client, self._open = None, {}
+        self._client = None
+        self._open = {}
 
     def _connected(self) -> mqtt.Client | None:
         client = mqtt.Client(CallbackAPIVersion.VERSION2)

@@ -15,7 +15,8 @@ MOUNT = 'mount -t tmpfs -o size="$0" tmpfs "$1" && shift && exec "$@"'
 
 def full_disk(trial: Trial) -> str:
     """Another program fills a small disk. Results flow at the history's cost; held back by an ACL, they fill it too."""
-    acl, history = Acl(trial), trial.size(20_000, 4000)
+    acl = Acl(trial)
+    history = trial.size(20_000, 4000)
     daemon = trial.make_daemon(mqtt=USER)
     daemon.state_dir.mkdir()
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "200m", str(daemon.state_dir)]
@@ -57,7 +58,8 @@ def damaged_store(trial: Trial) -> str:
     """With results in the outbox, a table or an index is overwritten. With none, so is the whole file."""
     acl = Acl(trial)
     daemon = trial.make_daemon(mqtt=USER).start()
-    file, parts = daemon.state_dir / FILE, ["readings", None, "readings_by_uid", "memory"][: trial.size(4, 2)]
+    file = daemon.state_dir / FILE
+    parts = ["readings", None, "readings_by_uid", "memory"][: trial.size(4, 2)]
     for number, part in enumerate(parts, 1):
         trial.wait_for_answer(trial.send(200)[-1])
         daemon.wait_for_metric("milkwatch_outbox_messages", 0)
@@ -83,7 +85,8 @@ def _overwrite(file: Path, part: str | None, noise: bytes) -> None:
         with closing(sqlite3.connect(file)) as db:
             (size,) = db.execute("PRAGMA page_size").fetchone()
             (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [part]).fetchone()
-        start, noise = (page - 1) * size, noise[:size]
+        start = (page - 1) * size
+        noise = noise[:size]
     with file.open("r+b") as opened:
         opened.seek(start)
         opened.write(noise)

@@ -54,7 +54,8 @@ def half_open(trial: Trial) -> str:
 
 def outage(trial: Trial) -> str:
     """The broker is out of reach for many keepalives, with results in the outbox, while spectra queue."""
-    proxy, keepalives = _behind_a_proxy(trial), trial.size(30, 2)
+    proxy = _behind_a_proxy(trial)
+    keepalives = trial.size(30, 2)
     proxy.refusing = True
     proxy.wires[-1].mute("to broker")
     trial.send(100)
@@ -72,7 +73,8 @@ def outage(trial: Trial) -> str:
 
 def denied_publish(trial: Trial) -> str:
     """An ACL denies the results for a while."""
-    acl, rounds = Acl(trial), trial.size(5, 1)
+    acl = Acl(trial)
+    rounds = trial.size(5, 1)
     daemon = trial.make_daemon(mqtt=USER).start()
 
     def refusals() -> float:
@@ -94,7 +96,9 @@ def denied_publish(trial: Trial) -> str:
 
 def expired_certificate(trial: Trial) -> str:
     """The broker comes back with a certificate that has expired, and is later given a new one."""
-    authority, port, at = self_signed(trial.folder, "authority"), free_port(), trial.folder
+    authority = self_signed(trial.folder, "authority")
+    port = free_port()
+    at = trial.folder
     issue(authority, "broker", days=1)
     broker = trial.start_broker(
         f"listener {port} 127.0.0.1\ncertfile {at}/broker.pem\nkeyfile {at}/broker.key"

@@ -11,14 +11,16 @@ from tests.rig.faults.trial import Trial
 from tests.rig.manual import ROOT
 from tests.rig.processes import PATIENCE
 
-HOUR, YEAR = 3600, 365 * 86400
+HOUR = 3600
+YEAR = 365 * 86400
 CONNECTED = "as milkwatch-test "  # in the broker's log
 
 
 def kill(trial: Trial, protocol: str) -> str:
     """kill -9 in turn while taking in a backlog, while starting, at work, and while sending a backlog's results."""
     broker = trial.start_broker()
-    daemon, began = trial.make_daemon(mqtt=f'protocol = "{protocol}"'), time.monotonic()
+    daemon = trial.make_daemon(mqtt=f'protocol = "{protocol}"')
+    began = time.monotonic()
     daemon.start().kill()
     longest = {"backlog": 0.1, "work": 0.3, "results": 0.02, "start": time.monotonic() - began}
     moments = (["backlog", "start", "work", "results", "backlog"] * 10)[: trial.size(50, 3)]
@@ -47,7 +49,8 @@ def kill(trial: Trial, protocol: str) -> str:
 def broker_restart(trial: Trial) -> str:
     """The broker is stopped and started again, in turn while the daemon is at work and while it clears a backlog."""
     broker = trial.start_broker()
-    daemon, restarts = trial.make_daemon().start(), trial.size(20, 2)
+    daemon = trial.make_daemon().start()
+    restarts = trial.size(20, 2)
     for restart in range(restarts):
         if restart % 2:
             with daemon.frozen():
@@ -67,7 +70,8 @@ def broker_restart(trial: Trial) -> str:
 def burst(trial: Trial) -> str:
     """The daemon is frozen while the burst is sent, so it meets all of it at once, however slow the sender is."""
     trial.start_broker()
-    daemon, size = trial.make_daemon().start(), trial.size(100_000, 2000)
+    daemon = trial.make_daemon().start()
+    size = trial.size(100_000, 2000)
     with daemon.frozen():
         trial.send(size)
         assert not trial.answers
@@ -78,7 +82,8 @@ def burst(trial: Trial) -> str:
 def second_daemon(trial: Trial) -> str:
     """Another daemon is started on the state directory of one that is at work."""
     trial.start_broker()
-    daemon, starts = trial.make_daemon().start(), trial.size(10, 1)
+    daemon = trial.make_daemon().start()
+    starts = trial.size(10, 1)
     with trial.flowing():
         for _ in range(starts):
             second = subprocess.run(daemon.command, capture_output=True, text=True, timeout=PATIENCE)
@@ -92,7 +97,8 @@ def second_daemon(trial: Trial) -> str:
 def clock_step(trial: Trial) -> str:
     """The wall clock steps by years and by hours, each time with results in the outbox that must outlast it."""
     trial.start_broker()
-    proxy, file = trial.start_proxy(), trial.folder / "offset"
+    proxy = trial.start_proxy()
+    file = trial.folder / "offset"
     daemon = trial.make_daemon(proxy.url)
     offsets = [10 * YEAR, -30 * YEAR, 0, 5 * HOUR, -2 * HOUR][: trial.size(5, 2)]
     daemon.command = [sys.executable, "-m", clock.__name__, str(file), "run", str(daemon.config)]

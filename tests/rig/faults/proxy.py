@@ -63,7 +63,8 @@ class Proxy:
 
     def __init__(self, broker_port: int) -> None:
         self.wires: list[Wire] = []
-        self.refusing, self.refused = False, 0
+        self.refusing = False
+        self.refused = 0
         self._broker = "127.0.0.1", broker_port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"mqtt://127.0.0.1:{self._listener.getsockname()[1]}"

@@ -36,7 +36,9 @@ def tally(acknowledged: Collection[int], answers: Iterable[Answer]) -> Tally:
     """`answers` are in order of arrival."""
     seen: set[str] = set()
     uids: dict[int, int] = defaultdict(int)
-    repeated, reordered, latest = 0, 0, -1
+    repeated = 0
+    reordered = 0
+    latest = -1
     for number, uid, _ in answers:
         if uid in seen:
             repeated += 1
@@ -46,4 +48,5 @@ def tally(acknowledged: Collection[int], answers: Iterable[Answer]) -> Tally:
         reordered += uids[number] == 1 and number < latest
         latest = max(latest, number)
     lost = sum(number not in uids for number in acknowledged)
-    return Tally(len(acknowledged), lost, repeated, sum(count > 1 for count in uids.values()), reordered)
+    two_uids = sum(count > 1 for count in uids.values())
+    return Tally(sent=len(acknowledged), lost=lost, repeated=repeated, two_uids=two_uids, reordered=reordered)

@@ -32,7 +32,10 @@ class Trial:
     daemon: Daemon
 
     def __init__(self, folder: Path, seed: int, short: bool, stack: ExitStack) -> None:
-        self.folder, self.random, self._short, self._stack = folder, random.Random(seed), short, stack
+        self.folder = folder
+        self.random = random.Random(seed)
+        self._short = short
+        self._stack = stack
 
     def size(self, full: int, short: int) -> int:
         return short if self._short else full
@@ -42,7 +45,8 @@ class Trial:
         self.broker = Mosquitto(self.folder / "broker", f"allow_anonymous true\n{settings}", SHIPPED_LIMITS)
         self._stack.callback(self.broker.kill)
         self.broker.start()
-        self._instrument, self._consumer = Instrument(self.broker.port, _payload), Consumer(self.broker.port)
+        self._instrument = Instrument(self.broker.port, _payload)
+        self._consumer = Consumer(self.broker.port)
         self._stack.callback(self._instrument.close)
         self._stack.callback(self._consumer.close)
         return self.broker
@@ -54,7 +58,9 @@ class Trial:
 
     def make_daemon(self, url: str = "", mqtt: str = "", instrument: str = "") -> Daemon:
         """Not yet started. Readings count only once it has subscribed for the first time."""
-        self.daemon = Daemon(self.folder / "edge", url or self.broker.url, MODEL, mqtt, instrument)
+        self.daemon = Daemon(
+            self.folder / "edge", url or self.broker.url, MODEL, mqtt=mqtt, instrument=instrument
+        )
         self._stack.callback(self.daemon.kill)
         return self.daemon
 
@@ -70,7 +76,8 @@ class Trial:
     @contextmanager
     def flowing(self) -> Iterator[None]:
         """Meanwhile readings are sent in small bunches, at about 400 a second."""
-        done, rhythm = threading.Event(), random.Random(self.random.random())
+        done = threading.Event()
+        rhythm = random.Random(self.random.random())
 
         def flow() -> None:
             while not done.wait(rhythm.uniform(0, 0.02)):
