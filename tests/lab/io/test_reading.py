@@ -183,6 +183,12 @@ def test_an_unreadable_channel_is_nan_and_harms_nothing_else(read, cell):
         (CLEAN.replace("1000", ""), "column 3: the header '' stands among"),
         ("sample,fat,protein\na,3.9,3.3\nb,4.1,3.2\n", "found no channels"),
         ("id,fat,protein\n1,3.9,3.3\n2,4.1,3.2\n3,4.0,3.1\n", "found no channels"),
+        ("about 2.5,0.1\n402,0.2\n404,0.3\n406,0.4\n", "line 1: 'about 2.5' is not a position"),
+        ("about 2.5 0.1\n402 0.2\n404 0.3\n406 0.4\n", "line 1: both this row and column 1 could be"),
+        ("x;y\nabout 2,5;0,1\n2,6;0,2\n2,7;0,3\n2,8;0,4\n", "line 2: 'about 2,5' is not a position"),
+        ("x,y\nca. 3,0.1\n3.1,0.2\n3.2,0.3\n3.3,0.4\n", "line 2: 'ca. 3' is not a position"),
+        ("2.2,0.1\n2.3,0.2\n2.4,0.3\nabout 2.5,0.4\n", "line 4: 'about 2.5' is not a position"),
+        ("sample,about 2.5,2.6,2.7\na,0.1,0.2,0.3\n", "column 2: the header 'about 2.5' stands among"),
         ("4OO,0.1\n402,0.2\n404,0.3\n406,0.4\n", "line 1: '4OO' is not a position"),
         ("400,0.1\n402,0.2\n404,0.3\n4O6,0.4\n408,0.5\n", "line 4: the row is not a position"),
         ("400,0.1\n402,0.2\n404,0.3\n406\n408,410,0.5\n412,1\n414,1\n", "line 4: the row is not a position"),
@@ -409,3 +415,8 @@ def test_written_text_is_never_a_formula_and_numbers_stay_numbers():
     file = io.StringIO()
     write_rows([["=1+1", "+a", "-b", "@c", "\t=d", "a\r=e", "-1.5", -2.5, None, np.nan]], file)
     assert file.getvalue() == "'=1+1,'+a,'-b,'@c,'\t=d,\"a\n=e\",-1.5,-2.5,,\n"
+
+
+@pytest.mark.parametrize("remark", ["FirstY,0.2", "Cell 1,25.5", "Firmware 2.7,3.1"])
+def test_a_remark_above_the_axis_is_no_position(read, remark):
+    assert read(f"{remark}\n402,0.2\n404,0.3\n406,0.4\n").axis.tolist() == [402, 404, 406]

@@ -56,9 +56,8 @@ def channels(names: Sequence[str], prefix: str | None = None) -> dict[int, str]:
     counts = Counter(prefixes.values())
     most_common = max(counts, key=lambda prefix: (counts[prefix], not prefix), default="")
     found = {column: matches[column]["at"] for column in matches if prefixes[column] == most_common}
-    return (
-        {} if most_common and is_numbering(rough_numbers([*found.values()])) else found
-    )  # X1, X2 are no positions
+    numbered = most_common and is_numbering(rough_numbers([*found.values()]))  # X1, X2 are no positions
+    return {} if numbered else found
 
 
 def position(cell: str) -> str | None:
@@ -75,9 +74,8 @@ def position(cell: str) -> str | None:
 def rough_numbers(cells: Sequence[str]) -> Floats:
     """The cells as numbers before the file's decimal mark is known, to test whether they could be an axis."""
     mark = "," if count_marks(cells[:20])[","] else "."
-    return np.array(
-        [float(found.get(mark) or found[OTHER_MARK[mark]]) for found in map(interpretations, cells)]
-    )
+    readings = map(interpretations, cells)
+    return np.array([float(found.get(mark) or found[OTHER_MARK[mark]]) for found in readings])
 
 
 def is_numbering(values: Floats) -> bool:
@@ -132,9 +130,18 @@ def is_mistyped_position(name: str, axis: Floats) -> bool:
         return bool(re.search(r"\d", name)) or (bool(name) and not letters)
     if re.fullmatch(rf"({_PREFIX})[ _.]*\d[\dO.]{{2,}}\S?", name, re.I):
         return True
+    if names_next_position(name, axis):
+        return True
     numbers = re.findall(r"\d{3,}", name) + re.findall(r"^\d{3,}(?=[\d.,]*$)", name.translate(_LOOKALIKES))
     reach = 1 + 2 * np.abs(np.diff(axis)[[0, -1]]).max()
     return any(np.abs(axis[[0, -1]] - float(found)).min() <= reach for found in numbers)
+
+
+def names_next_position(text: str, axis: Floats) -> bool:
+    """Whether words such as `about 2.5` hold a number a step or two beyond an end of the axis."""
+    found = [float(word.replace(",", ".")) for word in re.findall(r"(?<![\w:.,])\d+(?:[.,]\d+)?", text)]
+    ends = (axis[0], axis[1]), (axis[-1], axis[-2])
+    return any(0.2 < (number - end) / (end - beside) < 2.5 for number in found for end, beside in ends)
 
 
 def is_axis_label(name: str) -> bool:

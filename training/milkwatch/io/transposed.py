@@ -43,15 +43,15 @@ def read_transposed(grid: Grid, start: AxisInColumn, settings: Input) -> Spectra
         # Without a position, whole numbers above the data may be the names of the spectra.
         holds_values = row in footer or not (row.cell(x + 1).isdigit() or rows[0].cell(x + 1).isdigit())
         mistyped = headers.is_mistyped_position(name, axis) if name else holds_values
-        if mistyped and is_number(row.cell(x + 1)):
+        in_words = width == x + 2 and _is_point_in_words(" ".join(row.filled[x:-1]), row.filled[-1], values)
+        if in_words or (mistyped and is_number(row.cell(x + 1))):
             raise InputError(f"{grid.place(row)}: {name[:40]!r} is not a position on the axis; correct it")
 
     labels = _header_rows(grid.head[: start.row], x, width)
     names = [labels[0].cell(column) if labels else "" for column in range(x + 1, width)]
     unused = (values == axis).all(axis=1) | (np.isnan(values).all(axis=1) & (np.array(names) == ""))
-    chosen = _choose_spectra(
-        names, np.flatnonzero(~unused).tolist(), grid.place((labels or rows)[0]), settings
-    )
+    used = np.flatnonzero(~unused).tolist()
+    chosen = _choose_spectra(names, used, grid.place((labels or rows)[0]), settings)
     places = [Location(grid.source, rows[0].line, suffix=f" on, column {x + 2 + i}") for i in chosen]
 
     spectra = Spectra(axis, np.ascontiguousarray(values[chosen]), places)
@@ -59,6 +59,14 @@ def read_transposed(grid: Grid, start: AxisInColumn, settings: Input) -> Spectra
     spectra = with_columns(spectra, raw, header=grid.source, decimals=decimals, settings=settings)
     unit, signal = _unit_and_signal(grid, start, labels, chosen)
     return replace(spectra, unit=unit, signal=signal)
+
+
+def _is_point_in_words(position: str, value: str, spectrum: Floats) -> bool:
+    """Whether a row of an x,y file has a position such as `about 2.5`, and a value like those of the spectrum."""
+    known = spectrum[np.isfinite(spectrum)]
+    if not (known.size and is_number(value) and re.search(r"(?<![\w:.,])\d+[.,]\d", position)):
+        return False
+    return bool(np.abs(known - headers.rough_numbers([value])).min() <= np.ptp(known))
 
 
 def _raw_columns(labels: list[Row], footer: list[Row], x: int, chosen: list[int]) -> list[RawColumn]:
@@ -133,12 +141,12 @@ def _parse_rows(
     values = np.empty((len(rows), count))
     step = BLOCK_CELLS // count + 1
     for start in range(0, len(rows), step):
-        block = values[start : start + step]
-        block_rows = rows[start : start + step]
-        quick = decimals.parse_fast("\t".join(texts[start : start + step]), "\t", block.size)
+        part = slice(start, start + step)
+        block = values[part]
+        quick = decimals.parse_fast("\t".join(texts[part]), "\t", block.size)
         if quick is None:
             quick = np.array(
-                [decimals.values(row.cells[x + 1 : width], grid.place(row)) for row in block_rows]
+                [decimals.values(row.cells[x + 1 : width], grid.place(row)) for row in rows[part]]
             )
         block[:] = quick.reshape(block.shape)
     return axis, values.T
@@ -167,9 +175,8 @@ def _choose_spectra(names: Sequence[str], columns: list[int], place: str, settin
     if not columns or (len(columns) > 1 and any(re.match("wave|x$", names[i], re.I) for i in columns)):
         raise InputError(f"{place}: the spectra here do not share one axis; save each in a file of its own")
     processed = [index for index in columns if not _RAW_SIGNAL.search(names[index])]
-    return (
-        processed if processed and all(headers.signals_in(names[index]) for index in processed) else columns
-    )
+    all_named = all(headers.signals_in(names[index]) for index in processed)
+    return processed if processed and all_named else columns
 
 
 def with_axis_first(grid: Grid) -> Grid:
@@ -251,9 +258,8 @@ def without_remarks(grid: Grid, down: AxisInColumn) -> Grid:
         for row in rows[down.row :]
         if row.length > end and len(row.filled) > end and headers.position(row.cell(down.column))
     ]
-    stop = (
-        end + 1 if grid.separator == " " else None
-    )  # between spaces, only a remark's first cell must be a word
+    # Between spaces, only a remark's first cell must be a word.
+    stop = end + 1 if grid.separator == " " else None
     with_number = [row for row in longer if any(map(is_number, row.filled[end:stop]))]
     if len(with_number) == len(longer):
         return grid
