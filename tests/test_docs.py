@@ -96,7 +96,7 @@ def command_lines(page):
 def test_a_command_line_is_accepted(example, monkeypatch):
     program, command, *arguments = shlex.split(example)
     if program == "milkwatch":
-        monkeypatch.setattr(f"milkwatch.cli.{command.replace('demo', 'demo.command')}.run", lambda _: 0)
+        monkeypatch.setattr(f"milkwatch.cli.{command}.run", lambda _: 0)
     else:
         idle = wraps(getattr(milkwatch_edge.cli, command))(lambda _: None)
         monkeypatch.setattr(milkwatch_edge.cli, command, idle)

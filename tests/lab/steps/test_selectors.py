@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_predict
 from milkwatch.calibration.fitting import calibrate
 from milkwatch.calibration.recipe import Recipe
 from milkwatch.data.dataset import Dataset
-from milkwatch.steps import subsets
+from milkwatch.steps import selectors
 from milkwatch.steps.selectors import (
     COMPONENTS,
     Annealing,
@@ -61,7 +61,7 @@ def test_a_selector_finds_planted_bands_and_leaves_most_noise_out(selector):
 
 
 def test_a_sets_error_is_scikit_learns_cross_validation(monkeypatch):
-    monkeypatch.setattr(subsets, "BATCH", 2)
+    monkeypatch.setattr(selectors, "BATCH", 2)
     data, masks = planted(15), np.arange(60) % np.array([[1], [4], [25], [60], [7]]) == 0
     np.testing.assert_allclose(Subsets(data).errors(masks), [plain_error(data, mask) for mask in masks])
 
@@ -77,13 +77,13 @@ def test_sipls_keeps_the_pair_that_a_plain_search_finds():
 @pytest.mark.parametrize("selector", BY_PLS, ids=str)
 def test_no_candidate_is_scored_on_a_group_that_it_was_fitted_to(selector, monkeypatch):
     """Replicates are identical here, so a group on both sides shows as a row on both sides."""
-    once, calls, pls = planted(20, 1), [], subsets.pls
+    once, calls, pls = planted(20, 1), [], selectors.pls
 
     def watched(x, y, components, masks, new):
         calls.append(np.abs(x[:, None] - new).max(axis=2).min() if x.size else np.inf)
         return pls(x, y, components, masks=masks, new=new)
 
-    monkeypatch.setattr(subsets, "pls", watched)
+    monkeypatch.setattr(selectors, "pls", watched)
     selector.fitted(once.take(np.repeat(np.arange(20), 3)))
     assert min(calls) > 1e-9
 

@@ -1,7 +1,6 @@
 """The options that several commands share: checking their values and output files, and reading the files they name."""
 
 import argparse
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +36,7 @@ def rate(text: str) -> float:
 
 def count(text: str) -> int:
     """The argparse type of a number of readings."""
-    if not 1 <= (value := number(text)) <= MAX_COUNT or value != math.floor(value):
+    if not 1 <= (value := number(text)) <= MAX_COUNT or not value.is_integer():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {MAX_COUNT}")
     return int(value)
 
@@ -89,14 +88,8 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="the encoding of every text file (default: detected)")
     add("--sheet", metavar="NAME", help="the workbook's sheet of spectra")
     add("--channels", metavar="PREFIX", help="what the headers of the spectrum's columns start with")
-    add(
-        "--column",
-        dest="columns",
-        type=_renaming,
-        action="append",
-        metavar="NAME=HEADER",
-        help="read a column under another name, as in sample=Vat; repeat for more",
-    )
+    meaning = "read a column under another name, as in sample=Vat; repeat for more"
+    add("--column", dest="columns", type=_renaming, action="append", metavar="NAME=HEADER", help=meaning)
     add("--replicates", metavar="PATTERN", help="the suffix that tells replicates apart, as in '_[0-9]+'")
 
 

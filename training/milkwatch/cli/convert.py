@@ -48,9 +48,7 @@ def _description(spectra: Spectra) -> Iterator[str]:
         yield f"Spectra with an unreadable channel ({len(unreadable)}): {listed(unreadable)}."
     for name, cells in spectra.columns.items():
         pairs = zip(cells, places(spectra, name), strict=True)
-        not_numbers = [
-            f"{cell[:40]!r} at {place}" for cell, place in pairs if cell and np.isnan(number(cell))
-        ]
+        not_numbers = [f"{cell[:40]!r} at {at}" for cell, at in pairs if cell and np.isnan(number(cell))]
         mostly_numbers = 2 * len(not_numbers) <= sum(map(bool, cells))
         if not_numbers and mostly_numbers and key(name) != "sample":
             yield f"Not numbers in column {name!r} ({len(not_numbers)}): {listed(not_numbers)}."

@@ -54,17 +54,15 @@ class Client:
     def __init__(self, config: MqttConfig, credentials: Credentials) -> None:
         self.acknowledged = 0
         self.inboxes = defaultdict[str, deque[bytes]](deque)
-        self._address = address = config.url
+        self._url = url = config.url
         self._subscribing = False
         try:
             self.connection = Connection(config, credentials, f"milkwatch{secrets.token_hex(7)}", clean=True)
         except (ssl.SSLError, ConnectionResetError) as error:
-            raise BrokerError(f"no secure connection to the broker at {address}: {error}") from None
+            raise BrokerError(f"no secure connection to the broker at {url}: {error}") from None
         except OSError as error:
             cause = error.strerror or error
-            raise NoBrokerError(
-                f"nothing answers at {address} ({cause}); is a broker running there?"
-            ) from None
+            raise NoBrokerError(f"nothing answers at {url} ({cause}); is a broker running there?") from None
 
     def subscribe(self, topic: str) -> None:
         self._subscribing = True
@@ -88,9 +86,7 @@ class Client:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not done():
             if time.monotonic() > deadline:
-                raise BrokerError(
-                    f"the broker at {self._address} did not answer within {PATIENCE_SECONDS:g} s"
-                )
+                raise BrokerError(f"the broker at {self._url} did not answer within {PATIENCE_SECONDS:g} s")
             self.receive(KEEPALIVE_SECONDS)
 
     def receive(self, timeout: float) -> None:
@@ -98,9 +94,9 @@ class Client:
         for packet in self.connection.wait(timeout):
             match packet:
                 case Closed(reason):
-                    raise BrokerError(f"no connection to the broker at {self._address}: {reason}")
+                    raise BrokerError(f"no connection to the broker at {self._url}: {reason}")
                 case PubAck(refusal=str(refusal)):
-                    raise BrokerError(f"the broker at {self._address} refused a spectrum: {refusal}")
+                    raise BrokerError(f"the broker at {self._url} refused a spectrum: {refusal}")
                 case PubAck():
                     self.acknowledged += 1
                 case SubAck():

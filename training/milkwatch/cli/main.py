@@ -61,7 +61,7 @@ def _dispatch(argv: list[str]) -> int:
         choices.add_parser(name, help=summary)
     name = parser.parse_args(argv[:1]).command
 
-    command = import_module("milkwatch.cli.demo.command" if name == "demo" else f"milkwatch.cli.{name}")
+    command = import_module(f"milkwatch.cli.{name}")
     options = argparse.ArgumentParser(prog=f"milkwatch {name}", description=COMMANDS[name])
     command.add_arguments(options)
     status: int = command.run(options.parse_intermixed_args(argv[1:]))

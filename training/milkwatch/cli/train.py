@@ -26,13 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     for choice, verb in (("drop", "leave out"), ("keep", "for a trial, keep")):
         meaning = f"{verb} targets that are predicted no better than by their mean"
-        add(
-            f"--{choice}-unpredictable",
-            dest="unpredictable",
-            action="store_const",
-            const=choice,
-            help=meaning,
-        )
+        option = f"--{choice}-unpredictable"
+        add(option, dest="unpredictable", action="store_const", const=choice, help=meaning)
 
 
 def run(args: argparse.Namespace) -> int:

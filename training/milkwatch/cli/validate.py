@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TextIO
 
 from milkwatch.cli import arguments
 from milkwatch.cli.summary import aligned, print_notes, print_paragraphs
@@ -82,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
         print(_as_json(validation))
         print_notes(*validation.notes)
     else:
-        print_scorecard(validation, sys.stdout)
+        print_paragraphs(_scorecard(validation), sys.stdout)
     missed = any(target.acceptance and not target.acceptance.met for target in validation.targets)
     return 1 if missed else 0
 
@@ -131,13 +130,14 @@ def _percent(text: str) -> float:
     return value
 
 
-def print_scorecard(validation: Validation, file: TextIO) -> None:
+def _scorecard(validation: Validation) -> list[list[str]]:
+    """The results as paragraphs for the terminal."""
     sections = [_overview(validation)]
     for target in validation.targets:
         sections += _target(target)
     if validation.classes:
         sections += _classes(validation.classes)
-    print_paragraphs(sections, file)
+    return sections
 
 
 def _shown(value: float | None, form: str = ".4g") -> str:

@@ -33,7 +33,7 @@ class Location(str):
 class Spectra:
     """Spectra on one axis. `values` is [rows, channels], with NaN where a cell could not be read.
 
-    `columns` holds every other column as text. `places` has each row's `Location`, or any other text that names it.
+    `columns` holds every other column as text. `places` says where each row came from.
     `origins` has the places of columns from another file, and `doubts` says why a column cannot be used; both are
     by the column's key. `unread` says why the row at a place has no spectrum. `formats` has an entry for each file.
     `notes` are for the user.
@@ -41,12 +41,12 @@ class Spectra:
 
     axis: Floats
     values: Floats
-    places: Sequence[str]
+    places: Sequence[Location]
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     unit: AxisUnit | None = None
     signal: Signal | None = None
     simulated: bool = False
-    origins: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    origins: Mapping[str, Sequence[Location]] = field(default_factory=dict)
     doubts: Mapping[str, str] = field(default_factory=dict)
     unread: Mapping[str, str] = field(default_factory=dict)
     formats: Sequence[str] = ()

@@ -123,8 +123,5 @@ def _likelier_direction(grid: Grid, across: AxisInRow, down: AxisInColumn) -> st
 
 def _is_spectral(positions: Floats) -> bool:
     """Whether the positions look like wavelengths or wavenumbers, and not like serial numbers or times."""
-    return (
-        is_in_range(positions)
-        and is_evenly_spaced(positions)
-        and bool(np.median(np.abs(np.diff(positions))) != 1)
-    )
+    plausible = is_in_range(positions) and is_evenly_spaced(positions)
+    return plausible and bool(np.median(np.abs(np.diff(positions))) != 1)

@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 from unicodedata import normalize
 
 import numpy as np
 
 from milkwatch.columns import has, key, number, samples, source, text, times
-from milkwatch.data.spectra import Location, Spectra
+from milkwatch.data.spectra import Spectra
 from milkwatch.io.decimals import Decimals, is_number
 from milkwatch.io.fields import ALIASES, with_columns
 from milkwatch.io.headers import channels
@@ -23,7 +22,7 @@ from milkwatch.io.sources import listed, read_content
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.cells import unguarded
 
-WINDOW_MINUTES = 10.0  # minutes
+WINDOW_MINUTES = 10.0
 _ZONED = re.compile(r":\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$")
 
 Matches = list[list[int]]  # for each spectrum, the rows of its results
@@ -95,8 +94,7 @@ def join_results(spectra: Spectra, results: Spectra, window: float | None) -> Sp
                 merged[row], places[row] = distinct.popitem()[1]
 
     used = {index for found in matches for index in found}
-    locations = cast(Sequence[Location], results.places)  # as `read_results` made them
-    unused = [f"{names[i]!r} (line {place.line})" for i, place in enumerate(locations) if i not in used]
+    unused = [f"{names[i]!r} (line {place.line})" for i, place in enumerate(results.places) if i not in used]
     without_result = [name for name, found in zip(samples(spectra), matches, strict=True) if not found]
     notes = [
         f"Joined {len(used)} of {len(results)} results "
@@ -167,7 +165,7 @@ def _by_time(spectra: Spectra, results: Spectra, minutes: float) -> tuple[Matche
         )
     names = samples(spectra)
     by_sample = defaultdict(list)
-    tied = []
+    tied: list[str] = []
     scanned_at: dict[float, set[str]] = defaultdict(set)
     for name, moment in zip(names, scanned.tolist(), strict=True):
         if not math.isnan(moment):

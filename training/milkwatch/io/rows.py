@@ -97,19 +97,16 @@ class Grid:
         return widths[len(widths) // 2]
 
 
-def make_grid(source: str, rows: Iterator[Row], separator: str | None) -> Grid:
-    if not (head := list(islice(rows, HEAD_ROWS))):
-        raise InputError(f"{source}: the file is empty; it needs a header row and rows of data")
-    return Grid(source, head, rows, separator)
-
-
-def text_grid(source: str, content: bytes, encoding: str | None) -> Grid:
+def _text_grid(source: str, content: bytes, encoding: str | None) -> Grid:
     lines = text_lines(content, source, encoding)
     head = list(islice(lines, HEAD_ROWS))
     if any("\0" in line for line in head):
         raise InputError(f"{source}: {NOT_TEXT}")
     separator = _separator([line[:2000].strip("\r\n") for line in head if _FILLED.search(line)][-10:])
-    return make_grid(source, _rows(source, chain(head, lines), separator), separator)
+    rows = _rows(source, chain(head, lines), separator)
+    if not (first_rows := list(islice(rows, HEAD_ROWS))):
+        raise InputError(f"{source}: the file is empty; it needs a header row and rows of data")
+    return Grid(source, first_rows, rows, separator)
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -178,7 +175,7 @@ def _sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Grid]:
             if archive:
                 _check_extent(_sheet_xml(archive, name), place)
             if rows := [*_sheet_rows(book.get_sheet_by_name(name, load_merged_cells=False))]:
-                found[name] = make_grid(place, iter(rows), None)
+                found[name] = Grid(place, rows[:HEAD_ROWS], iter(rows[HEAD_ROWS:]), separator=None)
     except (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError) as error:
         raise InputError(f"{source}: as a workbook it is unreadable ({error}), so {UNKNOWN_FORMAT}") from None
     if not found:
@@ -225,7 +222,7 @@ def read_grids(content: bytes, path: Path, encoding: str | None, sheet: str | No
     """A workbook's sheets by name, or a text file as one sheet."""
     if content.startswith((ZIP, OLE)):
         return _sheets(str(path), content, sheet)
-    return {"": text_grid(str(path), content, encoding)}
+    return {"": _text_grid(str(path), content, encoding)}
 
 
 def read_one_table[Table](

@@ -10,7 +10,7 @@ from typing import TextIO
 import numpy as np
 
 from milkwatch.columns import has, key
-from milkwatch.data.spectra import Spectra
+from milkwatch.data.spectra import Location, Spectra
 from milkwatch.io import headers
 from milkwatch.io.decimals import Decimals, is_number
 from milkwatch.io.fields import SUMMARY_LABELS, with_columns
@@ -69,17 +69,15 @@ def read_table(grid: Grid, start: int, settings: Input, *, keep_bad_rows: bool) 
     _check_neighbours(names, layout, axis=axis, body=body, place=where)
 
     values = bytearray()  # grows in place, so the numbers are never held twice
-    places: list[str] = []
+    places: list[Location] = []
     texts = []
     notes = []
     unread: dict[str, str] = {}
     for row in grid.rows(start + 1):
         place = grid.place(row)
         # Pasted tables repeat their header. Comparing two cells first saves splitting each row.
-        if (
-            all(row.cell(c) == header.cell(c) for c in (0, layout.channels[0]))
-            and row.filled == header.filled
-        ):
+        starts_alike = all(row.cell(c) == header.cell(c) for c in (0, layout.channels[0]))
+        if starts_alike and row.filled == header.filled:
             continue
         if not (parts := layout.parse_fast(row)):
             if _is_remark(row, layout, first=not places):
@@ -119,9 +117,8 @@ def read_table(grid: Grid, start: int, settings: Input, *, keep_bad_rows: bool) 
     words = " ".join([*labels, *filter(headers.is_axis_label, names[:1])])
     signals = headers.signals_in(words)
     signal = signals[0] if len(signals) == 1 else None
-    return replace(
-        spectra, unit=headers.unit_in(words, where), signal=signal, notes=[*notes, *unread.values()]
-    )
+    notes += unread.values()
+    return replace(spectra, unit=headers.unit_in(words, where), signal=signal, notes=notes)
 
 
 def _other_blocks(names: Sequence[str], others: Sequence[int]) -> set[int]:

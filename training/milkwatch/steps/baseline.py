@@ -170,9 +170,8 @@ class _CyclicReduction:
         return self.op.pad(self._shaped(var, -1, width), self.integers(0, 0, 0, zeros))
 
     def _cut(self, var: Any, width: int, kept: int) -> Any:
-        return self.op.slice(
-            self._shaped(var, -1, width), self.integers(0), self.integers(kept), self.integers(1)
-        )
+        rows = self._shaped(var, -1, width)
+        return self.op.slice(rows, self.integers(0), self.integers(kept), self.integers(1))
 
 
 def _merging() -> Floats:

@@ -84,9 +84,8 @@ class ICA(Projection):
         whitening = _oriented(whitening)
         count = whitening.shape[1]
         start = np.random.default_rng(data.seed).standard_normal((count, count)).T
-        with (
-            ignoring_convergence_warnings()
-        ):  # normally distributed components never converge, and any rotation of them will do
+        # Normally distributed components never converge, and any rotation of them will do.
+        with ignoring_convergence_warnings():
             model = FastICA(whiten=False, fun=_logcosh, w_init=start).fit(principal.centred @ whitening)
         return np.asarray(whitening @ model.components_.T)
 
@@ -132,9 +131,8 @@ class KernelPCA(Step):
         x = data.at_most(LANDMARKS).x
         self.distances_ = _Distances(x)
         kernel = self._kernel(x)
-        model = decomposition.KernelPCA(self.components, kernel="precomputed", eigen_solver="dense").fit(
-            kernel
-        )
+        model = decomposition.KernelPCA(self.components, kernel="precomputed", eigen_solver="dense")
+        model.fit(kernel)
         kept = model.eigenvalues_ > ROUNDING * len(x)
         directions = _oriented(model.eigenvectors_[:, kept] / np.sqrt(model.eigenvalues_[kept]))
         directions -= directions.mean(axis=0)  # which centres a new spectrum's kernel too
@@ -173,9 +171,8 @@ class LLE(Step):
         nearest, weights = self._barycentre(self.between_ + np.diag(np.full(n, 2 * self.between_.max())))
         residual = np.eye(n)
         residual[np.arange(n)[:, None], nearest] -= weights
-        vectors = eigh(residual.T @ residual, subset_by_index=(0, min(self.components, n - 1)), driver="evx")[
-            1
-        ]
+        last = min(self.components, n - 1)
+        _, vectors = eigh(residual.T @ residual, subset_by_index=(0, last), driver="evx")
         self.embedding_ = _oriented(vectors[:, 1:])
         self.axis_ = _numbered(self.embedding_)
 

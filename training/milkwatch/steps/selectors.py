@@ -222,9 +222,8 @@ class Subsets:
         """RMSECV [sets, COMPONENTS] with 1, 2... components. An empty set has the error of the mean."""
         channels = masks[:, self.intervals]
         used = np.flatnonzero(channels.any(axis=0))
-        columns = (
-            used if len(used) < 0.8 * len(self.intervals) else slice(None)
-        )  # copying nearly all is slower
+        # Copying nearly all columns is slower than using them all.
+        columns = used if len(used) < 0.8 * len(self.intervals) else slice(None)
         channels = np.ascontiguousarray(channels[:, columns])
         squares = np.zeros((len(masks), COMPONENTS))
         for x, y, new, reference in self._centred:

@@ -26,9 +26,6 @@ class Design:
     series: Indices
     criteria: Criteria
 
-    def rows_of(self, level: str) -> Mask:
-        return np.array([name == level for name in self.levels])
-
 
 @dataclass(frozen=True)
 class Tolerance:
@@ -79,7 +76,7 @@ def accuracy_profile(
     levels = []
     blank, studied = np.zeros_like(measured), np.zeros_like(measured)
     for name in names:
-        of_level = readings.among(rows := design.rows_of(name))
+        of_level = readings.among(rows := np.array(design.levels) == name)
         if len(of_level) and not of_level.reference.any():
             blank |= rows
         else:

@@ -37,9 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", type=Path, metavar="FILE", help="train on this table's earlier part and stream the rest")
     add("--target", action="append", metavar="NAME", help=f"may be repeated (default: {', '.join(TARGETS)})")
     add("--count", type=arguments.count, metavar="N", help=f"readings (default: {COUNT}, or all the rest)")
-    add(
-        "--rate", type=arguments.rate, metavar="PER_SECOND", help=f"default: {RATE:g}, more for many readings"
-    )
+    meaning = f"default: {RATE:g}, more for many readings"
+    add("--rate", type=arguments.rate, metavar="PER_SECOND", help=meaning)
     arguments.add_reading(parser)
 
 

@@ -83,9 +83,8 @@ class View:
                 yield f"  {printable(name)}: {before:+.3f} from the model, {after:+.3f} as published"
 
     def _aligned(self, cells: Sequence[str]) -> str:
-        return " ".join(
-            [cells[0].ljust(self._widths[0]), *map(str.rjust, cells[1:], self._widths[1:], strict=True)]
-        )
+        others = map(str.rjust, cells[1:], self._widths[1:], strict=True)
+        return " ".join([cells[0].ljust(self._widths[0]), *others])
 
 
 def _shown_ratio(ratio: float | None) -> str:
