@@ -102,6 +102,6 @@ def run(arguments: argparse.Namespace) -> None:
         signal.signal(number, lambda number, _: signals.append(number))
     service.start_logging()
 
-    from milkwatch_edge.daemon import running
+    from milkwatch_edge.daemon import loop
 
-    running.run(arguments.config, signals)
+    loop.run(arguments.config, signals)

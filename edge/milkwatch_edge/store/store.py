@@ -20,8 +20,7 @@ from milkwatch_edge.config import HistoryConfig
 from milkwatch_edge.formats.times import JumpResistantClock
 from milkwatch_edge.store import schema
 from milkwatch_edge.store.archive import Archive
-from milkwatch_edge.store.damage import is_damage, verify, verify_files
-from milkwatch_edge.store.folder import RestoreDetector
+from milkwatch_edge.store.folder import RestoreDetector, is_damage, verify, verify_files
 from milkwatch_edge.store.history import History, Record
 from milkwatch_edge.store.schema import FILE, Unwritable, checksum, file_errors, is_full
 

@@ -165,7 +165,7 @@ def test_systemd_hears_ready_watchdog_and_stopping_with_the_broker_down(
 
 
 def test_the_daemon_imports_nothing_of_the_lab_side_or_of_what_is_not_in_use():
-    code = "import sys, milkwatch_edge.daemon.running, milkwatch_edge.web.server; print(*sys.modules)"
+    code = "import sys, milkwatch_edge.daemon.loop, milkwatch_edge.web.server; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "onnxruntime" in modules
     assert not modules & {"milkwatch", "scipy", "sklearn", "pandas", "onnx", "jinja2", "google.protobuf"}

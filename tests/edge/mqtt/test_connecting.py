@@ -12,7 +12,7 @@ from urllib.error import HTTPError
 import pytest
 
 from milkwatch_edge.config import Config, MqttConfig
-from milkwatch_edge.daemon.running import node_name
+from milkwatch_edge.daemon.loop import node_name
 from milkwatch_edge.mqtt.connection import ConnAck, Connection
 from milkwatch_edge.mqtt.credentials import Credentials
 from milkwatch_edge.store.store import Store

@@ -14,7 +14,7 @@ from paho.mqtt.client import Client
 from sparkplub_b_packets.core.sparkplug_b_pb2 import Payload
 
 from milkwatch_edge.model.card import Target
-from milkwatch_edge.outputs.sparkplug import node, publisher, session, wire
+from milkwatch_edge.outputs.sparkplug import node, session, wire
 from milkwatch_edge.outputs.sparkplug.device import Device
 from milkwatch_edge.readings.result import Identified
 from tests.rig.bench import record
@@ -491,13 +491,13 @@ def test_a_reading_is_replayed_until_the_host_has_outlived_its_delivery(make_ben
         bench.store.commit()
 
     def new_session():
-        return publisher.Progress(bench.store.cursor(node.CURSOR), has_host=True)
+        return node.Progress(bench.store.cursor(node.CURSOR), has_host=True)
 
     def numbers(records):
         return [each.number for each in records]
 
     bench, clock = make_bench(), SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(publisher, "time", clock)
+    monkeypatch.setattr(node, "time", clock)
     add(2)
     assert new_session().old_readings() == []  # these came before Sparkplug was switched on
     add(2)
@@ -507,7 +507,7 @@ def test_a_reading_is_replayed_until_the_host_has_outlived_its_delivery(make_ben
     assert (numbers(progress.old_readings()), progress.sent) == ([3, 4], 5)
     progress.confirm(4)
     assert numbers(new_session().old_readings()) == [3, 4, 5]
-    clock.monotonic = lambda: publisher.HOST_DOUBT_SECONDS
+    clock.monotonic = lambda: node.HOST_DOUBT_SECONDS
     progress.confirm(5)
     assert numbers(new_session().old_readings()) == [5]
 

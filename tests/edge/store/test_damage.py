@@ -14,10 +14,10 @@ import numpy as np
 import orjson
 import pytest
 
-from milkwatch_edge.daemon import running
+from milkwatch_edge.daemon import loop
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.store.archive import Archive, StoredSpectrum
-from milkwatch_edge.store.damage import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
+from milkwatch_edge.store.folder import count_aside, fails_check, finish_setting_aside, is_damage, set_aside
 from milkwatch_edge.store.history import audit_log, read_spectra
 from milkwatch_edge.store.schema import FILE, checksum, read_transaction
 from milkwatch_edge.store.store import Store
@@ -156,9 +156,9 @@ def test_a_start_on_a_full_disk_takes_the_oldest_spectra_until_there_are_none(
     Archive(tmp_path).append(StoredSpectrum(number, "uid", b"1234") for number in (1, 128, 256))
     touch = Mock(side_effect=[OSError(errno.ENOSPC, "No space")] * failures + [None])
     monkeypatch.setattr(Path, "touch", touch)
-    monkeypatch.setattr(running, "_serve", open_store)
+    monkeypatch.setattr(loop, "_serve", open_store)
     with nullcontext() if left else pytest.raises(InputError, match="No space"):
-        running.run(config, [])
+        loop.run(config, [])
     assert [path.name for path in (tmp_path / "spectra").iterdir()] == left
 
 
@@ -173,11 +173,11 @@ def test_a_failing_or_busy_disk_is_no_damage(file):
 def test_an_io_error_is_not_taken_for_a_missing_file(file, config, monkeypatch, name):
     Archive(file.parent).append([StoredSpectrum(1, "uid", b"1234")])
     whole = file.read_bytes()
-    monkeypatch.setattr(running, "_serve", open_store)
+    monkeypatch.setattr(loop, "_serve", open_store)
     with monkeypatch.context() as patch:
         fail(patch, "stat", name)
         with pytest.raises(InputError, match=r"state_dir.*Input/output error"):
-            running.run(config, [])
+            loop.run(config, [])
     assert file.read_bytes() == whole
     assert count_aside(file.parent) == 0
 
@@ -203,9 +203,9 @@ def test_a_count_of_starts_that_cannot_be_read_is_not_taken_for_none(file):
 )
 def test_an_error_from_elsewhere_is_not_blamed_on_the_store(file, config, monkeypatch, error):
     Archive(file.parent).append([StoredSpectrum(1, "uid", b"1234")])
-    monkeypatch.setattr(running, "_serve", Mock(side_effect=[error, None]))
+    monkeypatch.setattr(loop, "_serve", Mock(side_effect=[error, None]))
     with pytest.raises(type(error)):
-        running.run(config, [])
+        loop.run(config, [])
     assert count_aside(file.parent) == 0
     assert list(file.with_name("spectra").iterdir())
 

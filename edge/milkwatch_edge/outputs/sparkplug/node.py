@@ -1,12 +1,19 @@
-"""The Sparkplug output: an edge node that keeps a session going, on a connection of its own."""
+"""The Sparkplug output: an edge node on a connection of its own, and what it publishes in each session."""
 
 import logging
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from milkwatch_edge.interfaces import Context, Output
+from milkwatch_edge.lines.snapshot import LineSnapshot
 from milkwatch_edge.mqtt.connection import Connection, Connector
-from milkwatch_edge.outputs.sparkplug.publisher import Progress, Publisher
+from milkwatch_edge.outputs.sparkplug.device import Device, columns, tag_names
 from milkwatch_edge.outputs.sparkplug.session import WRAP, Identity, Session
+from milkwatch_edge.store.history import Record
 from milkwatch_edge.store.schema import StoreError, Unwritable
+from milkwatch_edge.store.store import Cursor
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +22,11 @@ CURSOR = "sparkplug/delivered"
 # Each CONNECT costs a sync, so refused ones are spaced out.
 RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
+CHECKPOINT_SECONDS = 5.0
+# A broker finds a host dead only after 1.5 of its keepalives, and what it was sent meanwhile is lost.
+HOST_DOUBT_SECONDS = 90.0
+NEW_READINGS = 256  # in one cycle
+REPLAYED_READINGS = 64
 
 
 class SparkplugOutput(Output):
@@ -108,3 +120,135 @@ class SparkplugOutput(Output):
             self._publisher.finish()
         if self._session and not self._session.ended:
             self._session.leave("the daemon stops")
+
+
+class Checkpoint(NamedTuple):
+    """Once the session's first `messages` have come back, the broker has every reading up to `reading`."""
+
+    messages: int
+    reading: int
+
+
+class Progress:
+    """How far one session has read the history. The backlog is read beside the new readings, to hold none up."""
+
+    def __init__(self, cursor: Cursor, *, has_host: bool) -> None:
+        self._cursor = cursor
+        self._doubt_seconds = HOST_DOUBT_SECONDS if has_host else 0.0
+        self._replayed = cursor.position
+        self._newest = self._backlog_end = cursor.last
+        self._confirmed: deque[tuple[float, int]] = deque()  # when the broker was known to have each reading
+
+    @property
+    def sent(self) -> int:
+        """Every reading up to this one has been handed out."""
+        return self._replayed if self._replayed < self._backlog_end else self._newest
+
+    @property
+    def in_doubt(self) -> bool:
+        return self._cursor.position < self.sent
+
+    def new_readings(self) -> list[Record]:
+        if records := self._cursor.read(NEW_READINGS, after=self._newest):
+            self._newest = records[-1].number
+        return records
+
+    def old_readings(self) -> list[Record]:
+        if self._replayed >= self._backlog_end:
+            return []
+        records = self._cursor.read(REPLAYED_READINGS, after=self._replayed)
+        self._replayed = records[-1].number if records else self._backlog_end
+        return [record for record in records if record.number <= self._backlog_end]
+
+    def confirm(self, number: int) -> None:
+        """The broker has every reading up to this one. The cursor follows once the host has outlived that."""
+        now = time.monotonic()
+        self._confirmed.append((now, number))
+        while self._confirmed and now - self._confirmed[0][0] >= self._doubt_seconds:
+            self._cursor.advance(self._confirmed.popleft()[1])
+
+
+class Publisher:
+    """The devices of one session. It is made when the first birth is due."""
+
+    def __init__(self, session: Session, progress: Progress) -> None:
+        self._session = session
+        self._progress = progress
+        self._lines: Mapping[str, LineSnapshot] = {}
+        self._devices: dict[str, Device] = {}  # by instrument; one that has died is absent
+        self._device_ids: dict[str, str] = {}
+        self._checkpoint: Checkpoint | None = None
+        self._checkpoint_at = time.monotonic()
+
+    def publish(self, lines: Mapping[str, LineSnapshot]) -> None:
+        reshaped = self._is_reshaped(lines)
+        self._lines = lines
+        if reshaped or self._session.birth_due:
+            self._births()
+        self._confirm()
+        if self._session.congested:
+            return
+        sending = self._send(self._progress.old_readings(), historical=True)
+        sending |= self._send(self._progress.new_readings(), historical=False)
+        now = time.monotonic()  # read first, so that the nulls go out before a death
+        for name, device in list(self._devices.items()):
+            if changes := device.changes(lines[name]):
+                self._session.send("DDATA", self._device_ids[name], changes)
+            if lines[name].is_silent(now) and name not in sending:
+                self._device_death(name)
+
+    def finish(self) -> None:
+        """Note what the broker is known to have, so that the next run need not repeat it."""
+        if self._session.echoes.returned == self._session.echoes.sent:
+            self._progress.confirm(self._progress.sent)
+
+    def _confirm(self) -> None:
+        echoes = self._session.echoes
+        if self._checkpoint and echoes.returned >= self._checkpoint.messages:
+            self._progress.confirm(self._checkpoint.reading)
+            self._checkpoint = None
+        now = time.monotonic()
+        if (
+            now - self._checkpoint_at > CHECKPOINT_SECONDS
+            and self._progress.in_doubt
+            and not self._checkpoint
+        ):
+            self._checkpoint = Checkpoint(echoes.sent, self._progress.sent)
+            self._checkpoint_at = now
+
+    def _is_reshaped(self, lines: Mapping[str, LineSnapshot]) -> bool:
+        """Whether a reload has changed the devices or their metrics. A dead one declares its own at its birth."""
+        return lines.keys() != self._lines.keys() or any(
+            lines[name].instrument is not self._lines[name].instrument
+            and device.columns != columns(lines[name].instrument)
+            for name, device in self._devices.items()
+        )
+
+    def _births(self) -> None:
+        device_ids = tag_names(self._lines)
+        for name in list(self._devices):
+            if device_ids.get(name) != self._device_ids[name]:
+                self._device_death(name)
+        self._device_ids = device_ids
+        self._session.birth()
+        for name in self._lines:
+            self._device_birth(name)
+
+    def _device_birth(self, name: str) -> Device:
+        device = self._devices[name] = Device(self._lines[name])
+        self._session.send("DBIRTH", self._device_ids[name], device.birth(self._lines[name]))
+        return device
+
+    def _device_death(self, name: str) -> None:
+        del self._devices[name]
+        self._session.send("DDEATH", self._device_ids[name], ())
+
+    def _send(self, records: list[Record], *, historical: bool) -> set[str]:
+        """Publish each reading, after a birth if its device is dead. Gives the instruments that had any."""
+        results = [record.result for record in records if record.result.instrument in self._lines]
+        for result in results:
+            name = result.instrument
+            device = self._devices.get(name) or self._device_birth(name)
+            metrics = device.historical(result) if historical else device.reading(result, self._lines[name])
+            self._session.send("DDATA", self._device_ids[name], metrics)
+        return {result.instrument for result in results}
