@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from statistics import fmean, median
 
 from milkwatch_edge.formats.times import DAY
 
 # All in units of the noise's variance. Nobody knows how fast an instrument drifts, so three Kalman filters assume
 # three rates for each day, and each counts as much as it has foreseen the lab's results.
 DRIFTS = (0.005, 0.05, 0.2)
-LEAST_DAYS, MOST_DAYS = 0.25, 10.0  # what the time between two results counts for
+LEAST_DAYS = 0.25  # that the time between two results counts for
+MOST_DAYS = 10.0
 START = 0.5  # the bias's variance before any result
 MEMORY = 0.97  # how much of a filter's record carries over to the next result
 CLIP = 2.0  # SDs: a larger innovation moves the estimate no further
@@ -40,12 +41,8 @@ def estimate(times: Sequence[float], errors: Sequence[float], rmse: float) -> Bi
     runs = [_filtered(days, [error / sep for error in errors], drift) for drift in DRIFTS]
     best = max(score for score, _, _ in runs)
     weights = [math.exp(score - best) for score, _, _ in runs]
-    shares = [
-        (weight / sum(weights), level, variance)
-        for weight, (_, level, variance) in zip(weights, runs, strict=True)
-    ]
-    mean = sum(share * level for share, level, _ in shares)
-    spread = sum(share * (variance + (level - mean) ** 2) for share, level, variance in shares)
+    mean = fmean([level for _, level, _ in runs], weights)
+    spread = fmean([variance + (level - mean) ** 2 for _, level, variance in runs], weights)
     return Bias(mean * sep, math.sqrt(spread) * sep, sep)
 
 

@@ -109,9 +109,8 @@ class TargetBias:
     def widened(self, half_width: float) -> float:
         """An interval's half-width, with the lab's scatter, the correction's own error and any bias that is left."""
         scatter = half_width * max(1.0, self.scatter / self.rmse)
-        return math.hypot(scatter, SIGNIFICANT * self.estimate.sd if self.correction else 0) + abs(
-            self.remaining
-        )
+        correction_error = SIGNIFICANT * self.estimate.sd if self.correction else 0
+        return math.hypot(scatter, correction_error) + abs(self.remaining)
 
 
 @dataclass(frozen=True)
@@ -168,9 +167,8 @@ class Feedback:
         biases = dict(known.biases)
         for name, limit in self.limits.items():
             before = self.biases.get(name)
-            if (each := biases.get(name)) and not (
-                before and (before.times, before.errors) == (each.times, each.errors)
-            ):
+            each = biases.get(name)
+            if each and not (before and (before.times, before.errors) == (each.times, each.errors)):
                 step = _clip(_clip(-each.estimate.likely, limit) - each.correction, limit / STEPS)
                 biases[name] = replace(each, correction=each.correction + step)
         return replace(known, biases=biases)
@@ -187,17 +185,18 @@ class Feedback:
         """The verdict after the fixed adjustment and the correction, with intervals that allow for what is left."""
         if not (verdict.values and (self.adjust or self.biases)):
             return verdict
-        values, intervals = {}, {}
+        values = {}
+        intervals = {}
         for name, raw in verdict.values.items():
             adjustment = self._adjustment(name)
             low, high = verdict.intervals[name]
             value = adjustment(raw)
-            below, above = adjustment.slope * (raw - low), adjustment.slope * (high - raw)
+            margins = [adjustment.slope * (raw - low), adjustment.slope * (high - raw)]
             if bias := self.biases.get(name):
                 value += bias.correction
-                below, above = bias.widened(below), bias.widened(above)
+                margins = [bias.widened(margin) for margin in margins]
             values[name] = value
-            intervals[name] = value - below, value + above
+            intervals[name] = value - margins[0], value + margins[1]
         reasons = verdict.reasons + self.doubts
         quality = "uncertain" if reasons else verdict.quality
         return replace(verdict, quality=quality, reasons=reasons, values=values, intervals=intervals)

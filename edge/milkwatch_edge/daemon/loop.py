@@ -8,9 +8,10 @@ import signal
 import socket
 import time
 import zlib
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from prometheus_client import Histogram
 
@@ -30,9 +31,7 @@ from milkwatch_edge.store.store import Store
 log = logging.getLogger(__name__)
 
 # Each input and output, after the table of the config that switches it on. Only those that are on are imported.
-INPUTS = [
-    ("mqtt", "milkwatch_edge.inputs.mqtt:MqttInput"),
-]
+INPUTS = [("mqtt", "milkwatch_edge.inputs.mqtt:MqttInput")]
 OUTPUTS = [
     ("mqtt", "milkwatch_edge.outputs.mqtt:MqttOutput"),
     ("sparkplug", "milkwatch_edge.outputs.sparkplug.node:SparkplugOutput"),
@@ -54,33 +53,28 @@ class Daemon:
         self._store = store
         self._lines = Lines(plant.instruments, store)
         self._alarms_logged_at = 0.0
-        self._times_full = 0
         snapshot = Snapshot(self._lines.snapshots, time.monotonic())
         self.context = context = Context(plant, snapshot, store, Metrics(), node=node, on_close=on_close)
-        self._declare_metrics(context.metrics)
+        self._declare_metrics(context.metrics, store, plant.config.state_dir)
         self._note_plant()
-        config = plant.config
-        self._inputs: list[Input] = [
-            resolve_name(name)(context) for table, name in INPUTS if getattr(config, table)
-        ]
+        self._inputs: list[Input] = _switched_on(INPUTS, context)
         self._take_snapshot()
-        self._outputs: list[Output] = [
-            resolve_name(name)(context) for table, name in OUTPUTS if getattr(config, table)
-        ]
+        self._outputs: list[Output] = _switched_on(OUTPUTS, context)
 
     def cycle(self) -> None:
         """Wait a moment for anything to arrive, and deal with all that has."""
         poll = select.poll()  # `select.select` fails on a descriptor above 1023
         poll.poll(1000 * min([WAIT_SECONDS, *(each.prepare_wait(poll) for each in self._inputs)]))
         events = [event for each in self._inputs for event in each.poll()]
-        records = self._lines.handle(events)
+        records = self._lines.handle(events)  # assess and judge
         for output in self._outputs:
             output.enqueue(records)
         if self._store.commit_is_due:
-            self.commit()
+            with suppress(Unwritable):  # the changes wait for the next cycle
+                self._store.commit()
         if not self._store.pending:
             for each in self._inputs:
-                each.committed()
+                each.committed()  # acknowledge
         self._take_snapshot()
         for output in self._outputs:
             output.publish()
@@ -109,19 +103,6 @@ class Daemon:
         while any(output.busy for output in self._outputs) and time.monotonic() < deadline:
             self.cycle()
 
-    def commit(self) -> None:
-        """Commit the store. If the disk does not take that, the changes wait for the next cycle."""
-        was_failing = self._store.failing
-        try:
-            self._store.commit()
-        except Unwritable as error:
-            log.error("cannot write to the store: %s; spectra wait at the broker until that is mended", error)
-        else:
-            if was_failing:
-                log.info("the store can be written again")
-        self._disk_full.inc(self._store.times_full - self._times_full)
-        self._times_full = self._store.times_full
-
     def _note_plant(self) -> None:
         plant = self.context.plant
         audit_changes(plant, self._store)
@@ -136,17 +117,20 @@ class Daemon:
             self._lines.snapshots, time.monotonic(), undelivered=self._store.undelivered, checks=tuple(checks)
         )
 
-    def _declare_metrics(self, metrics: Metrics) -> None:
-        folder = self.context.plant.config.state_dir
-        failing = metrics.gauge("store_failing", "1 while the store cannot be written.")
-        failing.set_function(lambda: self._store.failing)
-        damaged = metrics.gauge("damaged_stores", "Damaged stores that lie set aside in state_dir.")
-        damaged.set_function(lambda: count_aside(folder))
-        outbox = metrics.gauge("outbox_messages", "Results stored but not yet taken by the broker.")
-        outbox.set_function(lambda: self.context.snapshot.undelivered)
-        self._disk_full = metrics.counter(
+    def _declare_metrics(self, metrics: Metrics, store: Store, folder: Path) -> None:
+        metrics.gauge("store_failing", "1 while the store cannot be written.", lambda: store.failing)
+        metrics.gauge(
+            "damaged_stores", "Damaged stores that lie set aside in state_dir.", lambda: count_aside(folder)
+        )
+        metrics.gauge(
+            "outbox_messages",
+            "Results stored but not yet taken by the broker.",
+            lambda: self.context.snapshot.undelivered,
+        )
+        full = metrics.counter(
             "disk_full", "Writes that found the disk full, and took room from the history."
         )
+        store.on_full_disk = full.inc
         self._processing = Histogram(
             "milkwatch_processing_seconds",
             "From a spectrum's arrival until its result is stored and sent.",
@@ -196,8 +180,13 @@ def _serve(path: Path, folder: Path, signals: list[int]) -> None:
                 watchdog.feed()
             service.notify("STOPPING=1")
             daemon.drain()
-        daemon.commit()
+        with suppress(Unwritable):
+            store.commit()
         log.info("stopped, with %d results in the outbox", store.undelivered)
+
+
+def _switched_on(parts: list[tuple[str, str]], context: Context) -> list[Any]:
+    return [resolve_name(name)(context) for table, name in parts if getattr(context.plant.config, table)]
 
 
 def _stopping(signals: list[int]) -> bool:

@@ -28,9 +28,9 @@ class Reloader:
         self._switch = switch
         self._pool = ThreadPoolExecutor(1, "reload")
         self._loading: Future[Plant] | None = None
-        self._requested = False
+        self._requested = self._refused = False
         self._reloads = context.metrics.counter("reloads", "Reloads of the config and models.", "outcome")
-        self._refused = context.metrics.gauge("reload_refused", "1 if the latest reload was refused.")
+        context.metrics.gauge("reload_refused", "1 if the latest reload was refused.", lambda: self._refused)
         for outcome in ("taken", "refused"):
             self._reloads.labels(outcome)
 
@@ -54,12 +54,11 @@ class Reloader:
         except Exception as error:  # whatever the files hold, the daemon goes on as it was
             log.error("the reload is refused, and the daemon goes on as it was: %s", error)
             self._context.store.history.audit(None, "reload refused", str(error)[:1000])
-            outcome = "refused"
+            self._refused = True
         else:
             self._switch(plant)
-            outcome = "taken"
-        self._refused.set(outcome == "refused")
-        self._reloads.labels(outcome).inc()
+            self._refused = False
+        self._reloads.labels("refused" if self._refused else "taken").inc()
 
 
 def check_successor(old: Plant, new: Plant) -> None:
@@ -80,8 +79,9 @@ def _loss(before: Instrument, after: Instrument) -> str | None:
         if after.units.get(name) != unit:
             return f"{before.name} would no longer give {name!r} in {unit}"
     for product in after.products.values():
-        earlier = before.product(product.name)
-        for name, target in earlier.targets.items() if earlier else ():
+        if not (earlier := before.product(product.name)):
+            continue
+        for name, target in earlier.targets.items():
             if name not in product.targets or (target.unit and product.targets[name].unit != target.unit):
                 in_unit = f" in {target.unit}" if target.unit else ""
                 return f"{before.name}: {product.model.id} does not give {name!r}{in_unit}"
@@ -93,12 +93,11 @@ def audit_changes(plant: Plant, store: Store) -> None:
     old = store.get("settings") or {}
     new = _settings(plant)
     store.put("settings", new)
-    for key in (old | new) if old else [key for key in new if key.startswith("model ")]:
-        if old.get(key) != new.get(key):
-            kind, place = key.split(" ", 1)
-            store.history.audit(
-                None, kind, f"{place}: {old.get(key, 'none')[:200]} to {new.get(key, 'none')[:200]}"
-            )
+    for key in old | new:
+        kind, place = key.split(" ", 1)
+        if old.get(key) != new.get(key) and (old or kind == "model"):  # a first start notes only its models
+            change = f"{old.get(key, 'none')[:200]} to {new.get(key, 'none')[:200]}"
+            store.history.audit(None, kind, f"{place}: {change}")
 
 
 def _settings(plant: Plant) -> dict[str, str]:

@@ -25,6 +25,7 @@ LARGEST_MESSAGE = 1 << 16
 MODE_KEYS = ("state", "cip", *get_args(Mode))  # as in "state": "CIP", or "cleaning": true
 NEAR_MATCH = 0.65  # difflib's ratio: `modus` has 0.67 with `mode`, and `prod` 0.73 with `product`
 Id = Annotated[str | None, BeforeValidator(lambda value: as_id(value) or None)]
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 LabValue = Annotated[float, Field(strict=True, gt=-LARGEST, lt=LARGEST)]
 
 
@@ -59,9 +60,7 @@ class JsonMessage(BaseModel):
 class StateMessage(JsonMessage):
     """The line's state. What is left out stays as it was. A product that is null or empty means that there is none."""
 
-    mode: Annotated[
-        Mode | None, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
-    ] = None
+    mode: Annotated[Mode | None, AnyCase] = None
     product: Id = None
 
     def stray_key(self, field: str) -> str | None:
@@ -109,7 +108,8 @@ def decode_state(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> 
         return StateChange(config.name, arrival, in_doubt=STATE_FIELDS, error=str(error))
     product = (message.product or "") if "product" in message.model_fields_set else None
     change = StateChange(config.name, arrival, message.mode, product)
-    for field in STATE_FIELDS if config.products else ("mode",):
+    fields_in_use = STATE_FIELDS if config.products else ("mode",)
+    for field in fields_in_use:
         if name := message.stray_key(field):
             return change._replace(in_doubt=(field,), error=f"it has {name[:80]!r}, but gives no {field}")
     return change

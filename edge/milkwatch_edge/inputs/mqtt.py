@@ -5,7 +5,6 @@ import select
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
 
 from milkwatch_edge.config import InstrumentConfig
 from milkwatch_edge.inputs.messages import decode_lab_result, decode_state
@@ -37,13 +36,6 @@ DECODERS: dict[str, Decoder] = {
 }
 
 
-class Route(NamedTuple):
-    """What a topic carries, and for which instrument. One PLC's state may serve several."""
-
-    kind: str  # a key of DECODERS
-    config: InstrumentConfig
-
-
 class MqttInput(Input):
     """Spectra, states and lab results from the daemon's session at the broker."""
 
@@ -52,7 +44,9 @@ class MqttInput(Input):
         self._store = context.store
         self._link = context.link
         self._receipts = Receipts(context.store)
-        self._routes: dict[str, list[Route]] = {}
+        # By topic: its key in DECODERS, and its instruments. One PLC's state may serve several.
+        self._kinds: dict[str, str] = {}
+        self._receivers: dict[str, dict[str, InstrumentConfig]] = {}
         self._instruments: set[str] = set()
         self._seen_at_qos_0: set[str] = set()
         self._unacknowledged: list[int] = []  # packet identifiers
@@ -77,16 +71,19 @@ class MqttInput(Input):
                 self._store.delete(_queued_key(name))
         self._instruments = set(plant.instruments)
 
-        routes = defaultdict[str, list[Route]](list)
+        receivers = defaultdict[str, dict[str, InstrumentConfig]](dict)
         added = []  # a topic that gains an instrument is subscribed to again, for its retained state
-        for instrument in plant.instruments.values():
+        for name, instrument in plant.instruments.items():
+            if self._store.get(_queued_key(name)) != instrument.topics.state:
+                self._store.delete(_queued_key(name))  # nothing more is queued on a topic that we have left
             for kind in DECODERS:
                 topic = getattr(instrument.topics, kind)
-                routes[topic].append(Route(kind, instrument.config))
-                if all(route.config.name != instrument.name for route in self._routes.get(topic, ())):
+                self._kinds[topic] = kind
+                receivers[topic][name] = instrument.config
+                if name not in self._receivers.get(topic, ()):
                     added.append(topic)
-        self._routes = dict(routes)
-        self._link.reconfigure(plant.credentials, topics=list(routes), added=added, models=plant.models())
+        self._receivers = dict(receivers)
+        self._link.reconfigure(plant.credentials, topics=list(receivers), added=added, models=plant.models())
 
     def prepare_wait(self, poll: select.poll) -> float:
         return self._link.prepare_wait(poll)
@@ -146,24 +143,24 @@ class MqttInput(Input):
 
     def _admit(self, message: Message) -> bool:
         """Whether this is a new message for some line. Unless it is deferred, it will be acknowledged."""
-        connection, store = self._link.connection, self._store
+        connection = self._link.connection
         assert connection
         if message.qos:
-            self._deferring |= store.failing and len(self._unacknowledged) >= MOST_UNACKNOWLEDGED
+            self._deferring |= self._store.failing and len(self._unacknowledged) >= MOST_UNACKNOWLEDGED
             if self._deferring:
                 return False
             self._unacknowledged.append(message.packet_id)
-        if not (routes := self._routes.get(message.topic)):
+        if message.topic not in self._receivers:
             if message.topic == self._link.status_topic:
                 return False
             log.warning("unsubscribing from %r, which the config does not have", message.topic)
             connection.unsubscribe(message.topic)
             reason = "unknown_topic"
-        elif message.retain and routes[0].kind != "state":
+        elif message.retain and self._kinds[message.topic] != "state":
             reason = "retained"  # sent because we subscribed, not because it is new
         elif not self._receipts.admit(message, connection.acknowledgements + len(self._unacknowledged)):
             reason = "redelivered"
-        elif not message.qos and store.uncommitted_messages >= MOST_UNCOMMITTED:
+        elif not message.qos and self._store.uncommitted_messages >= MOST_UNCOMMITTED:
             reason = "store_failing"
         else:
             return True
@@ -173,8 +170,9 @@ class MqttInput(Input):
     def _decode(self, message: Message) -> list[Event]:
         arrival = Arrival(message.time, message.monotonic, waited=self._link.behind)
         events = []
-        for kind, config in self._routes[message.topic]:
-            is_spectrum = kind.startswith("spectrum")
+        kind = self._kinds[message.topic]
+        is_spectrum = kind.startswith("spectrum")
+        for config in self._receivers[message.topic].values():
             if kind == "state" and not self._state_is_news(message, config.name):
                 continue
             if is_spectrum and not message.qos:
@@ -185,6 +183,8 @@ class MqttInput(Input):
                 log.exception("%s: cannot decode a message on %r", config.name, message.topic)
                 if is_spectrum:
                     events.append(Spectrum(config.name, arrival, INTERNAL))
+                elif kind == "state":
+                    events.append(StateChange(config.name, arrival, in_doubt=STATE_FIELDS))
         return events
 
     def _state_is_news(self, message: Message, instrument: str) -> bool:

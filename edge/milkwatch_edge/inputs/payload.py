@@ -18,11 +18,6 @@ PADDING = b"\0 \t\r\n"  # some embedded clients send a C string with its termina
 LONGEST_ID = 256  # an id is echoed, and a result that the broker finds too large can never be delivered
 
 
-class _Unusable(Exception):
-    def __init__(self, reason: str, detail: str) -> None:
-        self.verdict = bad(reason, detail)
-
-
 def decode_float32(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> Spectrum:
     """A payload of little-endian float32 values, and nothing else."""
     values: Floats | Verdict
@@ -52,14 +47,13 @@ def decode_json(payload: bytes, config: InstrumentConfig, arrival: Arrival) -> S
     if isinstance(document, list | simdjson.Array):
         document = {fields.values: document}
 
-    values: Floats | Verdict
     axis = label = time = None
-    try:
-        values = _numbers(_field(document, fields.values), fields.values)
-        if (positions := _field(document, fields.axis)) is not None:
-            axis = _numbers(positions, fields.axis)
-    except _Unusable as unusable:
-        values = unusable.verdict
+    values = _numbers(_field(document, fields.values), fields.values)
+    if not isinstance(values, Verdict) and (positions := _field(document, fields.axis)) is not None:
+        if isinstance(numbers := _numbers(positions, fields.axis), Verdict):
+            values = numbers
+        else:
+            axis = numbers
     try:
         product = as_id(_field(document, fields.product, any_case=True)) or None
     except ValueError:
@@ -116,21 +110,21 @@ def _field(document: object, path: str, *, any_case: bool = False) -> object:
     return _field(value, rest, any_case=any_case) if dot else value
 
 
-def _numbers(items: object, name: str) -> Floats:
-    """A JSON array as floats. NumPy's own conversion would take "1.5" and true for numbers."""
+def _numbers(items: object, name: str) -> Floats | Verdict:
+    """A JSON array as floats, or the verdict that says why not. NumPy would take "1.5" and true for numbers."""
     if isinstance(items, simdjson.Array):
         with suppress(TypeError):
             return np.frombuffer(items.as_buffer(of_type="d"))
         items = items.as_list()
     if not isinstance(items, list):
-        raise _Unusable("malformed", f"the payload has no array of numbers at `{name}`")
+        return bad("malformed", f"the payload has no array of numbers at `{name}`")
     try:
         numbers = np.frombuffer(struct.Struct(f"{len(items)}d").pack(*items))
     except struct.error:
         if None in items:  # how JavaScript and many others write NaN
-            raise _Unusable("non_finite", f"`{name}` holds null") from None
+            return bad("non_finite", f"`{name}` holds null")
     else:
         maybe_boolean = numbers == np.sign(numbers)
         if not np.count_nonzero(maybe_boolean) or bool not in set(map(type, items)):
             return numbers
-    raise _Unusable("malformed", f"`{name}` holds something other than numbers")
+    return bad("malformed", f"`{name}` holds something other than numbers")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import orjson
@@ -18,9 +19,7 @@ Outcome = Literal[
     "matched", "corrected", "repeated", "flagged", "unmatched", "ambiguous", "malformed", "impossible"
 ]
 SAME_TIME = 0.001
-UNIT_FACTOR = (
-    5.0  # a value that differs from its reading by this factor is in another unit, or no measurement
-)
+UNIT_FACTOR = 5.0  # a value this many times its reading, or less by as much, is in another unit
 ZERO_RMSES = 6.0  # a reading this far above zero is not of milk that has none
 
 
@@ -117,25 +116,25 @@ def _possible(target: Target, predicted: float) -> tuple[float, float]:
 
     What was always well above zero keeps half of its least value.
     """
-    least, most = min(target.minimum, predicted), max(target.maximum, predicted)
+    least = min(target.minimum, predicted)
     width = target.maximum - target.minimum
     low = least - width
     if least > 0:
         low = max(low, least / 2)
     noise = 3 * target.validation.rmse
-    return low - noise, most + width + noise
+    return low - noise, max(target.maximum, predicted) + width + noise
 
 
 def _candidates(lab_result: LabResult, instrument: Instrument, history: History) -> list[Record]:
     """The readings that fit. Among several within the window, the exact time decides."""
-    name, time = instrument.name, lab_result.time
+    find = partial(history.find, instrument.name)
     if lab_result.uid:
-        return history.find(name, uid=lab_result.uid)
-    if time is None:
-        return history.find(name, label=lab_result.id)
+        return find(uid=lab_result.uid)
+    if (time := lab_result.time) is None:
+        return find(label=lab_result.id)
     window = instrument.config.reference_window_seconds
-    exact = history.find(name, label=lab_result.id, span=(time - SAME_TIME, time + SAME_TIME))
-    return exact or history.find(name, label=lab_result.id, span=(time - window, time + window))
+    exact = find(label=lab_result.id, span=(time - SAME_TIME, time + SAME_TIME))
+    return exact or find(label=lab_result.id, span=(time - window, time + window))
 
 
 def _describe(lab_result: LabResult) -> str:

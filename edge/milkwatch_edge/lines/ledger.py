@@ -28,7 +28,7 @@ class Ledger:
     def __init__(self, name: str, store: Store) -> None:
         self._name = name
         self._store = store
-        self._pairs: list[ProductModel] = [tuple(each) for each in store.get(f"feedback/{name}") or ()]
+        self._pairs: list[ProductModel] = list(map(tuple, store.get(f"feedback/{name}") or ()))
         self.feedback: dict[ProductModel, Feedback] = {}
 
     def reconfigure(self, instrument: Instrument) -> None:
@@ -56,7 +56,8 @@ class Ledger:
         worth_keeping = [pair for pair in tested if pair[1] not in retired[:-REPLACED_KEPT]]
         for pair in set(replaced) - set(worth_keeping):
             self._store.delete(self._key(pair))
-        self._pairs, self.feedback = [*worth_keeping, *fresh], fresh
+        self.feedback = fresh
+        self._pairs = [*worth_keeping, *fresh]
         self._store.put(f"feedback/{self._name}", self._pairs)
 
     def add(self, record: Record) -> None:
@@ -71,10 +72,8 @@ class Ledger:
                 self._store.put(f"feedback/{self._name}", self._pairs)
             values = {name: lab[key(name)] for name in raw if key(name) in lab}
             accounts = {pair: self._read(pair) for pair in self._pairs if pair[1] == model}
-            checks = kept(
-                [*accounts[tested].checks, Check(record.number, record.result.measured, raw, values)]
-            )
-            accounts[tested] = accounts[tested]._replace(checks=checks)
+            check = Check(record.number, record.result.measured, raw, values)
+            accounts[tested] = accounts[tested]._replace(checks=kept([*accounts[tested].checks, check]))
             self._write(tested, accounts[tested])
             for pair in accounts.keys() & self.feedback.keys():
                 before = self.feedback[pair]
@@ -91,9 +90,8 @@ class Ledger:
         where = f"{model} for {product}" if product else model
         for name in sorted({*before, *after}):
             if (old := before.get(name, 0)) != (new := after.get(name, 0)):
-                self._store.history.audit(
-                    self._name, "correction", f"{name} of {where}: {old:+.4g} to {new:+.4g}"
-                )
+                detail = f"{name} of {where}: {old:+.4g} to {new:+.4g}"
+                self._store.history.audit(self._name, "correction", detail)
 
     def _read(self, pair: ProductModel) -> Account:
         checks, corrections, adjust = self._store.get(self._key(pair)) or ([], {}, {})

@@ -43,9 +43,8 @@ class Lines:
         """Run these instruments from now on. One that keeps its name keeps its state."""
         for name in instruments.keys() & self._lines.keys():
             self._lines[name].reconfigure(instruments[name])
-        self._lines = {
-            name: self._lines.get(name) or Line(each, self._store) for name, each in instruments.items()
-        }
+        kept = self._lines
+        self._lines = {name: kept.get(name) or Line(each, self._store) for name, each in instruments.items()}
         self.snapshots = {name: line.snapshot() for name, line in self._lines.items()}
 
     def handle(self, events: list[Event]) -> list[Record]:
@@ -141,7 +140,8 @@ class Line:
 
     def add_reading(self, assessment: Assessment) -> Record:
         """Judge an assessed spectrum, and add it to the history."""
-        arrival, product = assessment.spectrum.arrival, assessment.product
+        arrival = assessment.spectrum.arrival
+        product = assessment.product
         self._follow_clock(arrival)
         if missed := missed_before(assessment.spectrum, self.state):
             log.warning("%s: there is a gap in `seq`; readings were lost on the way here", self.name)
@@ -234,10 +234,10 @@ class Line:
                 self._set_state(self.state._replace(since=self.state.since + step))
 
     def _set_state(self, state: State) -> None:
-        before, self.state = self.state, state
+        if state.alarms != self.state.alarms:  # at once, since in a backlog one may last less than a cycle
+            self.log_alarms(self._logged_alarms.difference(self.state.alarms).union(state.alarms))
+        self.state = state
         self._store.put(f"state/{self.name}", state)
-        if state.alarms != before.alarms:  # at once, since in a backlog one may last for less than a cycle
-            self.log_alarms(self._logged_alarms.difference(before.alarms).union(state.alarms))
 
 
 def _scores(assessment: Assessment) -> dict[str, Mapping[str, float]]:

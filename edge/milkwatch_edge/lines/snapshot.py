@@ -69,8 +69,9 @@ class LineSnapshot(NamedTuple):
 
     def alarms(self, now: float) -> tuple[str, ...]:
         """Those raised by readings, by the lab, and by time passing."""
-        state, config = self.state, self.instrument.config
+        state = self.state
         if state.mode != "production":
+            config = self.instrument.config
             most = config.max_cleaning_seconds if state.mode == "cleaning" else config.max_idle_seconds
             return (f"long_{state.mode}",) if self.clock_offset + now - state.since > most else ()
         alarms = [*state.alarms, *state.contradicted]
@@ -84,17 +85,17 @@ class LineSnapshot(NamedTuple):
         """The smoothed value that stands now, if any does."""
         alarms = self.alarms(now)
         quality, reasons = self._verdict(alarms, now)
-        average, good = self.average, self.average.good
+        good = self.average.good
         values: dict[str, float | str | None] = dict.fromkeys(self.instrument.columns)
         intervals: dict[str, tuple[float, float] | None] = dict.fromkeys(self.instrument.targets)
         age = None
         if good and quality != "bad":
-            age = now - average.good_at
-            standing = {**good.labels, **average.values}
+            age = now - self.average.good_at
+            standing = {**good.labels, **self.average.values}
             values = {name: standing.get(name) for name in values}
             # As wide as one reading's: a model's error does not average out over the same milk.
             for name in intervals.keys() & good.intervals.keys():
-                shift = average.values[name] - good.values[name]
+                shift = self.average.values[name] - good.values[name]
                 low, high = good.intervals[name]
                 intervals[name] = low + shift, high + shift
         time = good.measured if good else None
@@ -110,9 +111,9 @@ class LineSnapshot(NamedTuple):
         return result.quality == "bad" or self.state.mode == "production"
 
     def _verdict(self, alarms: tuple[str, ...], now: float) -> tuple[Quality, tuple[str, ...]]:
-        state, average = self.state, self.average
-        if state.mode != "production":
-            return "bad", (state.mode,)
+        average = self.average
+        if self.state.mode != "production":
+            return "bad", (self.state.mode,)
         if now - average.heard_at > self.silent_seconds:
             return "bad", ("silent",)
         if not average.readings or now - average.usable_at > self.silent_seconds:
@@ -120,7 +121,7 @@ class LineSnapshot(NamedTuple):
         reasons: list[str] = []
         if average.flagged >= FLAGGED_RUN or now - average.good_at > self.silent_seconds:
             reasons += average.reasons
-        if "mode" in state.in_doubt or (state.in_doubt and "state" in average.reasons):
+        if "mode" in self.state.in_doubt or (self.state.in_doubt and "state" in average.reasons):
             reasons.append("state")
         reasons += [alarm for alarm in alarms if not alarm.startswith(HARMLESS_ALARMS)]
         return "uncertain" if reasons else "good", tuple(dict.fromkeys(reasons))

@@ -88,9 +88,7 @@ class Connection:
         self.window = BATCH
         self.largest_packet = 1 << 28
         self.acknowledgements = 0
-        self.in_flight: dict[
-            int, int
-        ] = {}  # by packet identifier: the acknowledgements sent before each publish
+        self.in_flight: dict[int, int] = {}  # by packet identifier: `acknowledgements` when it was published
         self._packets: list[Packet] = []
         self._received_bytes = self._unflushed = 0
         self._is_v5 = config.protocol == "5"
@@ -159,7 +157,7 @@ class Connection:
                     break
             self._client.loop_misc()
         except Exception as error:  # paho raises many kinds at a packet that it cannot parse
-            self._end(f"its answer is not valid MQTT ({error!r})")
+            self.drop(f"its answer is not valid MQTT ({error!r})")
         packets = self._packets
         self._packets = []
         self._received_bytes = 0
@@ -213,11 +211,8 @@ class Connection:
         self.flush()
         self.drop()
 
-    def drop(self) -> None:
-        """Close the socket, and send nothing more."""
-        self._end("disconnected")
-
-    def _end(self, reason: str, *, maybe_older_protocol: bool = False) -> None:
+    def drop(self, reason: str = "disconnected", *, maybe_older_protocol: bool = False) -> None:
+        """Close the socket, and send nothing more. `receive` then gives `Closed`."""
         if not self.closed:
             self.closed = True
             self.socket.close()
@@ -228,7 +223,7 @@ class Connection:
     ) -> None:
         if reason.is_failure:
             unsupported = reason == "Unsupported protocol version"
-            self._end(f"it refused the connection: {reason}", maybe_older_protocol=unsupported)
+            self.drop(f"it refused the connection: {reason}", maybe_older_protocol=unsupported)
             return
         self.accepted = True
         self.window = min(BATCH, getattr(limits, "ReceiveMaximum", BATCH))
@@ -240,22 +235,21 @@ class Connection:
     ) -> None:
         known = flags.is_disconnect_packet_from_server or reason != "Unspecified error"
         cause = f" ({reason})" if known else ""
-        self._end(f"the connection closed{cause}", maybe_older_protocol=not self.accepted)
+        self.drop(f"the connection closed{cause}", maybe_older_protocol=not self.accepted)
 
     def _on_message(self, _: object, __: object, message: mqtt.MQTTMessage) -> None:
         self._received_bytes += len(message.payload)
-        self._packets.append(
-            Message(
-                topic=message.topic,
-                payload=bytes(message.payload),
-                packet_id=message.mid,
-                qos=message.qos,
-                dup=message.dup,
-                retain=message.retain,
-                time=time.time(),
-                monotonic=time.monotonic(),
-            )
+        packet = Message(
+            topic=message.topic,
+            payload=bytes(message.payload),
+            packet_id=message.mid,
+            qos=message.qos,
+            dup=message.dup,
+            retain=message.retain,
+            time=time.time(),
+            monotonic=time.monotonic(),
         )
+        self._packets.append(packet)
 
     def _on_publish(self, _: object, __: object, packet_id: int, reason: ReasonCode, ___: object) -> None:
         if packet_id in self.in_flight:  # paho reports a QoS 0 message too, as if the broker had answered it

@@ -48,7 +48,7 @@ class Link:
         self.connection: Connection | None = None
         self.behind = False  # whether a message that arrives now has been waiting at the broker
         self.refused: set[str] = set()  # the topics whose subscription the broker refused
-        self.pubacks: list[PubAck] = []  # to other publishes than the status; whoever publishes clears it
+        self.pubacks: list[PubAck] = []  # the answers to results, which the MQTT output reads and clears
         self._config = config
         self._node = node
         self._store = store
@@ -64,11 +64,10 @@ class Link:
         self._status_sent_at = 0.0
         self._status_answers = 0
 
-        metrics.gauge("broker_connected", "1 while connected to the broker.").set_function(
-            lambda: self.connected
+        metrics.gauge("broker_connected", "1 while connected to the broker.", lambda: self.connected)
+        metrics.gauge(
+            "refused_subscriptions", "Topics the broker would not subscribe to.", lambda: len(self.refused)
         )
-        refused = metrics.gauge("refused_subscriptions", "Topics the broker would not subscribe to.")
-        refused.set_function(lambda: len(self.refused))
         self._lost_sessions = metrics.counter(
             "lost_sessions", "Times that the broker had forgotten the session."
         )
@@ -121,6 +120,8 @@ class Link:
                 self._accepted(packet)
             elif isinstance(packet, Closed):
                 self._closed(packet)
+            elif isinstance(packet, PubAck) and packet.packet_id not in self._status_sent:
+                self.pubacks.append(packet)
             yield packet
             if isinstance(packet, Message | PubAck) and self._ends_backlog(packet) and self.behind:
                 self.behind = False
@@ -149,9 +150,8 @@ class Link:
         connection.disconnect()
 
     def _connect(self) -> Connection:
-        return Connection(
-            self._config, self._credentials, self.client_id, will=(self.status_topic, self._offline)
-        )
+        will = self.status_topic, self._offline
+        return Connection(self._config, self._credentials, self.client_id, will=will)
 
     def _accepted(self, connack: ConnAck) -> None:
         self._accepted_at = time.monotonic()
@@ -201,20 +201,16 @@ class Link:
         """The total is stored, as most drops happen while the daemon is away. It falls if the broker restarts."""
         if not re.fullmatch(rb"\d{1,18}", payload):
             return
-        total, before = int(payload), self._store.get("broker drops") or 0
+        total = int(payload)
+        before = self._store.get("broker drops") or 0
         self._store.put("broker drops", total, can_wait=True)
         if new := total - before if total >= before else total:
             log.error("the broker has dropped messages from a full queue; its own log names the client")
             self._drops.inc(new)
 
     def _new_status(self) -> None:
-        status = {
-            "state": "online",
-            "node": self._node,
-            "instruments": self._models,
-            "mark": secrets.token_hex(4),
-        }
-        self._online = orjson.dumps(status)
+        status = {"state": "online", "node": self._node, "instruments": self._models}
+        self._online = orjson.dumps(status | {"mark": secrets.token_hex(4)})
         self._status_answers = 0
         self._publish_status()
 
@@ -236,14 +232,12 @@ class Link:
             self._heard_at = packet.monotonic
             return False
         if (sent_at := self._status_sent.pop(packet.packet_id, None)) is None:
-            self.pubacks.append(packet)
             return False
         self._status_answers += 1
         if packet.refusal:
             log.error("the broker refused the status on %r: %s", self.status_topic, packet.refusal)
         if not self._announced:
             self._announced = True
-            log.info(
-                "subscribed to %d topics at %s as %s", len(self._topics) - 1, self._config.url, self.client_id
-            )
+            count = len(self._topics) - 1  # without the status
+            log.info("subscribed to %d topics at %s as %s", count, self._config.url, self.client_id)
         return self._status_answers > 1 and self._heard_at < sent_at

@@ -66,10 +66,9 @@ class MqttOutput(Output):
             self._current_at = now
             self._heartbeat = (self._heartbeat + 1) % HEARTBEATS
             for line in self._context.snapshot.lines.values():
+                topic = line.instrument.topics.current
                 payload = current_message(line, now=now, heartbeat=self._heartbeat)
-                link.connection.publish_qos_0(
-                    line.instrument.topics.current, payload, retain_seconds=EXPIRY_SECONDS
-                )
+                link.connection.publish_qos_0(topic, payload, retain_seconds=EXPIRY_SECONDS)
             link.connection.flush()
 
 
@@ -145,10 +144,8 @@ class OutboxPublisher:
             self._publish(self._rejected[topic])
 
     def _publish(self, message: OutboxMessage) -> None:
-        if (
-            len(message.topic.encode()) + len(message.payload) + HEADER_BYTES
-            > self._connection.largest_packet
-        ):
+        size = len(message.topic.encode()) + len(message.payload) + HEADER_BYTES
+        if size > self._connection.largest_packet:
             self._report(message, "it is over the broker's packet size limit")  # it would hang up
         else:
             self.in_flight[self._connection.publish(message.topic, message.payload)] = message

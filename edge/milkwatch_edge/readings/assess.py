@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,41 +22,40 @@ INTERNAL = bad("internal", "milkwatch failed on this message; see the daemon's l
 NO_PRODUCT = bad("product", "neither the spectrum nor the line's state names a product that the config has")
 
 
-class Assessment(NamedTuple):
+@dataclass(slots=True)
+class Assessment:
     """What the models make of a spectrum."""
 
     spectrum: Spectrum
     product_name: str | None  # the spectrum's own, or else the line's
     product: Product | None  # None if the config has none of that name
-    aligned: Floats | None  # [channels], on the model's axis
-    verdict: Verdict
+    aligned: Floats | None = None  # [channels], on the model's axis
+    verdict: Verdict = INTERNAL  # until its model has run
     shadow: Verdict | None = None
 
 
 def assess(batch: Sequence[tuple[Instrument, State, Spectrum]]) -> list[Assessment]:
     """An assessment of each spectrum, in the same order."""
-    prepared = []
+    assessments = []
     inputs: dict[Model, dict[tuple[int, str], Floats]] = defaultdict(dict)  # by row and role
     for row, (instrument, state, spectrum) in enumerate(batch):
         name = state.product if spectrum.product is None else spectrum.product or None
         product = instrument.product(name)
         aligned = _aligned(spectrum, state, product)
-        prepared.append((spectrum, name, product, aligned))
-        if product and not isinstance(aligned, Verdict):
+        if isinstance(aligned, Verdict):
+            assessments.append(Assessment(spectrum, name, product, verdict=aligned))
+        elif product:
+            assessments.append(Assessment(spectrum, name, product, aligned=aligned))
             inputs[product.model][row, "active"] = aligned
             if product.shadow:
                 inputs[product.shadow][row, "shadow"] = product.to_shadow(aligned)
-    verdicts: dict[tuple[int, str], Verdict] = {}
     for model, spectra in inputs.items():
-        verdicts.update(zip(spectra, _run(model, list(spectra.values())), strict=True))
-    return [
-        Assessment(spectrum, name, product, aligned=None, verdict=aligned)
-        if isinstance(aligned, Verdict)
-        else Assessment(
-            spectrum, name, product, aligned, verdicts[row, "active"], verdicts.get((row, "shadow"))
-        )
-        for row, (spectrum, name, product, aligned) in enumerate(prepared)
-    ]
+        for (row, role), verdict in zip(spectra, _run(model, list(spectra.values())), strict=True):
+            if role == "active":
+                assessments[row].verdict = verdict
+            else:
+                assessments[row].shadow = verdict
+    return assessments
 
 
 def _aligned(spectrum: Spectrum, state: State, product: Product | None) -> Floats | Verdict:

@@ -1,7 +1,6 @@
 """Judging a reading: the model's verdict, corrected by the lab's feedback, with every doubt that the line casts."""
 
 import zlib
-from collections.abc import Mapping
 from dataclasses import replace
 
 from milkwatch_edge.correction.feedback import Feedback
@@ -15,6 +14,7 @@ from milkwatch_edge.readings.state import State
 RECENT_SPECTRA = 100  # different ones, among which a repeat is noticed
 LATE = Doubt("late", "the spectrum has no time, and it waited at the broker")
 SETTLING = Doubt("settling", "the line has only just been cleaned")
+CONTRADICTED = "the lab keeps finding values far out of range"
 FROZEN = Doubt("frozen", "the instrument has sent exactly this spectrum before")
 
 
@@ -48,9 +48,10 @@ def judge_reading(
         signs = _alarm_signs(verdict, assessment.product) | {"gaps": missed_before(spectrum, state) > 0}
         state = state.counting(signs, instrument.config.alarms)
     state = state._replace(seq=state.seq if spectrum.seq is None else spectrum.seq, checksums=checksums)
-    changes_values = feedback and (feedback.adjust or feedback.limits)
-    raw_values = assessment.verdict.values if changes_values else None
-    return _result(assessment, verdict, uid=uid, raw_values=raw_values, alarms=state.alarms), state
+    result = _result(assessment, verdict, uid=uid, alarms=state.alarms)
+    if feedback and (feedback.adjust or feedback.limits):
+        result = result._replace(raw_values=assessment.verdict.values)
+    return result, state
 
 
 def missed_before(spectrum: Spectrum, state: State) -> int:
@@ -82,9 +83,7 @@ def _doubts(spectrum: Spectrum, state: State, instrument: Instrument, repeated: 
     if state.cleaned:
         doubts.append(SETTLING)
     if state.refusals:
-        doubts += [
-            Doubt(each, "the lab keeps finding values far out of range") for each in state.contradicted
-        ]
+        doubts += [Doubt(reason, CONTRADICTED) for reason in state.contradicted]
     if state.in_doubt:
         uses_product = instrument.config.products and spectrum.product is None
         if fields := [field for field in state.in_doubt if field == "mode" or uses_product]:
@@ -105,14 +104,7 @@ def _alarm_signs(verdict: Verdict, product: Product | None) -> dict[str, bool]:
     return signs
 
 
-def _result(
-    assessment: Assessment,
-    verdict: Verdict,
-    *,
-    uid: str,
-    raw_values: Mapping[str, float] | None,
-    alarms: tuple[str, ...],
-) -> Result:
+def _result(assessment: Assessment, verdict: Verdict, *, uid: str, alarms: tuple[str, ...]) -> Result:
     spectrum = assessment.spectrum
     model = assessment.product.model if assessment.product else None
     limits = model.card.limits if model and verdict.quality != "bad" else None
@@ -137,7 +129,6 @@ def _result(
         q_limit=limits.q if limits else None,
         classes=classes,
         product=assessment.product_name,
-        raw_values=raw_values,
         alarms=alarms,
         seq=spectrum.seq,
         bands=verdict.bands,

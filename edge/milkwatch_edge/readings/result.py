@@ -10,15 +10,8 @@ import orjson
 from milkwatch_edge.formats.times import format_time
 from milkwatch_edge.model.verdict import Band, Quality
 
-OPTIONAL = (
-    "classes",
-    "product",
-    "raw_values",
-    "alarms",
-    "seq",
-    "bands",
-    "detail",
-)  # left out of JSON if unset
+# These are left out of the JSON when they are unset.
+OPTIONAL = ("classes", "product", "raw_values", "alarms", "seq", "bands", "detail")
 
 
 @dataclass(frozen=True)

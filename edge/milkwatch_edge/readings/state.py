@@ -75,12 +75,10 @@ class State(NamedTuple):
 
     def specified_by(self, product: Product | None) -> State:
         """The state without the alarms of any specification that this product does not have."""
-        known = {f"specification:{name}" for name in (product.config.specification if product else ())}
-        recent = {
-            alarm: bits
-            for alarm, bits in self.recent.items()
-            if alarm in known or not alarm.startswith("specification:")
-        }
+        specified = product.config.specification if product else {}
+        stale = {alarm for alarm in self.recent if alarm.startswith("specification:")}
+        stale -= {f"specification:{name}" for name in specified}
+        recent = {alarm: bits for alarm, bits in self.recent.items() if alarm not in stale}
         return self._replace(recent=recent, alarms=tuple(alarm for alarm in self.alarms if alarm in recent))
 
     def counting(self, signs: Mapping[str, bool], rule: AlarmRule) -> State:

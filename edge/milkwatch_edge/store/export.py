@@ -37,26 +37,22 @@ def exported(
 
     models = Counter[str | None]()
     names: dict[str, str] = {}  # the lab's, by key
-    latest = None
-    last = 0
     for record, _ in chosen():
-        latest = record.result.model
-        last = record.number
-        models[latest] += 1
+        models[record.result.model] += 1
         names |= {key(name): name for name in record.lab}
     if not models:
         which = f" for the product {product!r}" if product else ""
         advice = " with lab values; try --all" if tested_only else ""
         raise InputError(f"the store has no spectrum of {instrument!r}{which}{advice}")
+    last = record.number
+    latest = record.result.model
     axis = axis_of(db, latest)
     aligned = {}
     for model, count in models.items():
         try:
             aligned[model] = alignment(axis_of(db, model), axis)
         except AxisError as error:
-            log.warning(
-                "%d readings of %s are left out, as they do not fit %s: %s", count, model, latest, error
-            )
+            log.warning(f"{count} readings of {model} are left out, as they do not fit {latest}: {error}")
     db.rollback()
     rows = (
         (_cells(record, names), aligned[record.result.model](values).astype("f4"))

@@ -40,9 +40,7 @@ class Record(NamedTuple):
     result: Result
     json: bytes  # the result as it is stored and published
     product: str | None  # by its name in the config
-    scores: Mapping[
-        str, Mapping[str, float]
-    ] = {}  # the raw values of each model that a lab result would test
+    scores: Mapping[str, Mapping[str, float]] = {}  # by model: the raw values that a lab result would test
     lab: Mapping[str, float] = {}  # the lab's values so far
 
     def lab_by_key(self) -> dict[str, float]:
@@ -83,15 +81,9 @@ class History:
     """
 
     def __init__(
-        self,
-        db: sqlite3.Connection,
-        archive: Archive,
-        *,
-        limits: HistoryConfig,
-        last: int,
-        clock: JumpResistantClock,
+        self, db: sqlite3.Connection, archive: Archive, last: int, clock: JumpResistantClock
     ) -> None:
-        self.limits = limits
+        self.limits = HistoryConfig()
         self.last = last
         self.overdue = False
         self.cursors: dict[str, int] = {}
@@ -119,9 +111,8 @@ class History:
         self._records[record.number] = record
         self.last = max(self.last, record.number)
         if spectrum is not None:
-            self._spectra.append(
-                StoredSpectrum(record.number, record.result.uid, spectrum.astype("<f4").tobytes())
-            )
+            float32 = spectrum.astype("<f4").tobytes()
+            self._spectra.append(StoredSpectrum(record.number, record.result.uid, float32))
 
     def audit(self, instrument: str | None, kind: str, detail: str, log: Log = "audit") -> None:
         self._entries.setdefault(log, []).append(AuditEntry(time.time(), instrument, kind, detail))
@@ -147,10 +138,9 @@ class History:
         found = {record.number: record for record in map(Record.from_row, rows)}
         for number, record in self._records.items():
             result = record.result
-            named = (
-                result.instrument == instrument and uid in (None, result.uid) and label in (None, result.id)
-            )
-            if named and (span is None or span[0] <= result.measured <= span[1]):
+            named = uid in (None, result.uid) and label in (None, result.id)
+            in_span = span is None or span[0] <= result.measured <= span[1]
+            if result.instrument == instrument and named and in_span:
                 found[number] = record
         return list(found.values())[:3]
 
@@ -168,7 +158,7 @@ class History:
             "INSERT INTO readings VALUES (?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT (number) DO UPDATE SET lab = excluded.lab",
             map(Record.to_row, self._records.values()),
         )
-        self._keep_spectra([record for record in self._records.values() if record.lab])
+        self._keep_tested_spectra()
         for log, entries in self._entries.items():
             write_entries(db, log, entries)
         for instrument, axes in self._axes:
@@ -197,11 +187,11 @@ class History:
         self._delete(numbers)
         return bool(numbers)
 
-    def _keep_spectra(self, tested: list[Record]) -> None:
-        """Copy their spectra into the database, as they will outlive their files."""
+    def _keep_tested_spectra(self) -> None:
+        """Copy the spectra that have lab values into the database, as they will outlive their files."""
         reader = SpectrumReader(self._archive.folder)
-        for record in tested:
-            if content := reader.get(record.number, record.result.uid):
+        for record in self._records.values():
+            if record.lab and (content := reader.get(record.number, record.result.uid)):
                 self._db.execute("INSERT OR IGNORE INTO spectra VALUES (?, ?)", (record.number, content))
 
     def _write_axes(self, instrument: str, axes: Mapping[str, Floats]) -> None:
@@ -213,9 +203,9 @@ class History:
         self._db.execute(f"DELETE FROM axes WHERE last_reading < {oldest}", [self.last + 1])
 
     def _prune(self, most: int, room: float) -> None:
-        now, limits = self._clock.now(), self.limits
-        old = self._expired(UNTESTED, now, limits.max_days, most)
-        old += self._expired(TESTED, now, limits.max_days_with_lab, most)
+        now = self._clock.now()
+        old = self._expired(UNTESTED, now, self.limits.max_days, most)
+        old += self._expired(TESTED, now, self.limits.max_days_with_lab, most)
         self._delete(old)
         for _ in range(most // PRUNED_BETWEEN_LOOKS):
             if not (excess := self._excess(room)):

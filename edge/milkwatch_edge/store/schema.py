@@ -129,14 +129,6 @@ def is_full(error: BaseException) -> bool:
     return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
-def parse_json(content: bytes, owner: str) -> Any:
-    """JSON that was read from the store."""
-    try:
-        return orjson.loads(content)
-    except orjson.JSONDecodeError:
-        raise Damaged(f"what it holds for {owner} is not JSON") from None
-
-
 def checksum(name: str, content: bytes) -> int:
     """The checksum of a stored row, which is part of the format. SQLite does not notice damage within a value."""
     return zlib.crc32(content, zlib.crc32(name.encode()))
@@ -193,10 +185,8 @@ def insert(db: sqlite3.Connection, table: str, rows: Sequence[tuple[object, ...]
 def delete(db: sqlite3.Connection, table: str, key: str, values: list[Any]) -> None:
     """Delete the rows with these keys in one statement, which is several times quicker than one for each."""
     if values:
-        db.execute(
-            f"DELETE FROM {table} WHERE {key} IN (SELECT value FROM json_each(?))",
-            [orjson.dumps(values).decode()],
-        )
+        query = f"DELETE FROM {table} WHERE {key} IN (SELECT value FROM json_each(?))"
+        db.execute(query, [orjson.dumps(values).decode()])
 
 
 def _version(db: sqlite3.Connection, path: Path) -> int:

@@ -8,7 +8,7 @@ import os
 import secrets
 import sqlite3
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from pathlib import Path
@@ -33,6 +33,7 @@ DELIVERIES_SECONDS = 10.0
 MOST_DELIVERIES = 2000
 PRUNE_SECONDS = 600.0  # a quiet line's history must age too
 OVERDUE_PRUNE_SECONDS = 0.2
+WHILE_FAILING = "spectra wait at the broker until that is mended"
 
 
 class OutboxMessage(NamedTuple):
@@ -53,10 +54,8 @@ class Store:
     @file_errors()
     def __init__(self, folder: Path, limits: HistoryConfig | None = None) -> None:
         self.failing = False  # whether the latest commit failed
-        self.times_full = 0  # writes that met a full disk
-        self.receipt_changes: dict[
-            int, int | None
-        ] = {}  # by packet identifier: a checksum, or None to delete
+        self.on_full_disk: Callable[[], None] = lambda: None  # called for each write that meets one
+        self.receipt_changes: dict[int, int | None] = {}  # a checksum by packet identifier; None deletes
         self._enqueued: list[OutboxMessage] = []
         self._delivered: set[int] = set()
         self._values: dict[str, object] = {}
@@ -77,9 +76,8 @@ class Store:
                 verify(*row)
             self._clock = JumpResistantClock(self.get("history time") or time.time())
             last = self.get("last reading") or 0
-            self.history = History(
-                db, archive, limits=limits or HistoryConfig(), last=last, clock=self._clock
-            )
+            self.history = History(db, archive, last, self._clock)
+            self.history.limits = limits or HistoryConfig()
             query = "SELECT count(*), max(number), sum(length(topic) + length(payload)) FROM outbox"
             self._outbox_count, self.last_message, self._outbox_bytes = (
                 int(each or 0) for each in db.execute(query).fetchone()
@@ -110,7 +108,10 @@ class Store:
         if not (row := self._db.execute("SELECT * FROM memory WHERE name = ?", (name,)).fetchone()):
             return None
         verify(*row)
-        return schema.parse_json(row[1], repr(name))
+        try:
+            return orjson.loads(row[1])
+        except orjson.JSONDecodeError:
+            raise schema.Damaged(f"what it holds for {name!r} is not JSON") from None
 
     def cursor(self, name: str) -> Cursor:
         """An output's own place in the history, kept as the named value `name`."""
@@ -137,10 +138,8 @@ class Store:
 
     def outbox(self, after: int, limit: int, except_topics: Collection[str] = ()) -> list[OutboxMessage]:
         """The next committed, undelivered messages, oldest first."""
-        query = (
-            "SELECT * FROM outbox "
-            f"WHERE number > ? AND topic NOT IN ({','.join('?' * len(except_topics))}) ORDER BY number"
-        )
+        marks = ",".join("?" * len(except_topics))
+        query = f"SELECT * FROM outbox WHERE number > ? AND topic NOT IN ({marks}) ORDER BY number"
         with closing(self._db.execute(query, (after, *except_topics))) as rows:
             waiting = list(islice((row for row in rows if row[0] not in self._delivered), limit))
         for _, topic, payload, stored in waiting:
@@ -173,6 +172,7 @@ class Store:
                     raise
                 if not (is_full(error) and self._make_room()):
                     self.failing = True
+                    log.error("cannot write to the store: %s; %s", error, WHILE_FAILING)
                     raise Unwritable(str(error)) from None
 
     def checkpoint_if_due(self) -> None:
@@ -187,16 +187,13 @@ class Store:
         self.put("last reading", self.history.last)
         self.put("history time", self._clock.now())
         values = {name: _json(value) for name, value in self._values.items() if value is not None}
+        outbox = [(*each, checksum(each.topic, each.payload)) for each in self._enqueued]
         receipts = self.receipt_changes
         with self._db as db:
             schema.delete(db, "outbox", "number", list(self._delivered))
             schema.delete(db, "memory", "name", [name for name in self._values if name not in values])
-            schema.delete(
-                db, "receipts", "mid", [mid for mid, content in receipts.items() if content is None]
-            )
-            schema.insert(
-                db, "outbox", [(*each, checksum(each.topic, each.payload)) for each in self._enqueued]
-            )
+            schema.delete(db, "receipts", "mid", [mid for mid in receipts if receipts[mid] is None])
+            schema.insert(db, "outbox", outbox)
             schema.insert(db, "memory", [(*each, checksum(*each)) for each in values.items()])
             schema.insert(db, "receipts", [each for each in receipts.items() if each[1] is not None])
             self.history.write(2 * self._outbox_bytes)  # a page may be half empty
@@ -207,6 +204,8 @@ class Store:
         self._committed_at = time.monotonic()
         self.last_message += len(self._enqueued)
         self._outbox_count += len(self._enqueued) - len(self._delivered)
+        if self.failing:
+            log.info("the store can be written again")
         self.failing = self._values_pending = False
         for changes in (self._enqueued, self._delivered, self._values, receipts):
             changes.clear()
@@ -228,7 +227,7 @@ class Store:
         Deleting readings frees no disk, only room within the file.
         """
         log.warning("the disk is full, so the oldest history goes to make room for results")
-        self.times_full += 1
+        self.on_full_disk()
         had_wal = self._commits > 0
         self._checkpoint()
         if self.history.drop_oldest_spectra() or had_wal:
@@ -255,23 +254,19 @@ class Cursor:
     """
 
     def __init__(self, store: Store, name: str) -> None:
+        self.history = store.history
         self._store = store
         self._name = name
         stored = store.get(name)
         self.advance(store.history.last if stored is None else stored)
 
-    @property
-    def last(self) -> int:
-        """The number of the latest reading."""
-        return self._store.history.last
-
     def read(self, limit: int, *, after: int | None = None) -> list[Record]:
         """The next committed readings, oldest first, after `position` unless told otherwise."""
         after = self.position if after is None else after
-        return self._store.history.after(after, limit) if after < self.last else []
+        return self.history.after(after, limit) if after < self.history.last else []
 
     def advance(self, position: int) -> None:
-        self.position = self._store.history.cursors[self._name] = position
+        self.position = self.history.cursors[self._name] = position
         self._store.put(self._name, position, can_wait=True)
 
 

@@ -13,7 +13,8 @@ from milkwatch_edge.model.verdict import Band
 from milkwatch_edge.readings.instrument import Instrument
 from milkwatch_edge.readings.result import Result
 
-WIDTH, HEIGHT = 460, 190
+WIDTH = 460
+HEIGHT = 190
 TIME = Scale("Received (UTC)", "time", margin=0.02)
 SHADE = "#f3e3e3"
 HIGHLIGHT = "#f8d9b6"
@@ -57,15 +58,13 @@ def target_trend(results: Sequence[Result], target: Target, instrument: Instrume
 def statistic_trend(results: Sequence[Result], name: str, title: str) -> str:
     """`t2` or `q` over its limit."""
     times = np.array([result.received for result in results])
-    ratios = np.maximum(
-        [result.ratios.get(name, np.nan) for result in results], 1e-3
-    )  # a log scale has no zero
+    ratios = np.array([result.ratios.get(name, np.nan) for result in results])
+    ratios = ratios.clip(min=1e-3)  # a log scale has no zero
+    over = np.where(ratios > 1, ratios, np.nan)
     layers: list[Layer] = [
         Rule(y=1, label="Limit"),
         Line(times, ratios),
-        Dots(
-            times, np.where(ratios > 1, ratios, np.nan), label="Over the limit", colour=ORANGE, mark="cross"
-        ),
+        Dots(times, over, label="Over the limit", colour=ORANGE, mark="cross"),
     ]
     scale = Scale("Multiple of the limit", "log", include=(0.1, 2))
     return chart(title, TIME, scale, layers, width=WIDTH, height=HEIGHT)
@@ -109,6 +108,5 @@ def _bad_readings(results: Sequence[Result], low: float, high: float) -> Area:
     times = [result.received for result in results]
     edges = np.repeat([*times, times[-1]], 2)[1:-1]
     bad = np.repeat([1 if result.quality == "bad" else np.nan for result in results], 2)
-    return Area(
-        edges, bad * low, bad * high, label="No value" if np.isfinite(bad).any() else "", colour=SHADE
-    )
+    label = "No value" if np.isfinite(bad).any() else ""
+    return Area(edges, bad * low, bad * high, label=label, colour=SHADE)

@@ -43,11 +43,8 @@ def render(snapshot: Snapshot, instrument: str | None, state_dir: Path) -> str:
     if line := snapshot.lines.get(instrument or ""):
         given |= {"line": line, "results": read_results(state_dir, line.recent)}
     else:  # those with an alarm come first
-        currents = sorted(
-            ((each, each.current(now)) for each in snapshot.lines.values()),
-            key=lambda pair: not pair[1].alarms,
-        )
-        given["rows"] = [{"line": each, "current": current} for each, current in currents]
+        lines = sorted(snapshot.lines.values(), key=lambda each: not each.alarms(now))
+        given["rows"] = [{"line": each, "current": each.current(now)} for each in lines]
     pieces = []
     pause_at = now + PAUSE_SECONDS
     for piece in TEMPLATES.get_template("instrument.html" if line else "overview.html").generate(given):

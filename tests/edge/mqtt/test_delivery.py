@@ -138,6 +138,20 @@ def test_a_backlog_is_not_good_after_a_state_that_the_broker_did_not_queue(daemo
     assert collector.results(2)[1]["reasons"] == reasons
 
 
+def test_a_state_topic_that_was_left_and_taken_again_is_read_anew(daemon, collector):
+    state = "milkwatch/line1/state"
+    collector.send({"mode": "idle"}, state, retain=True)
+    daemon.wait_for_metric("milkwatch_mode", 1, mode="idle")
+    original = daemon.config.read_text()
+    daemon.config.write_text(original + 'topics.state = "elsewhere"')
+    daemon.reload(1)
+    collector.send({"mode": "cleaning"}, state, retain=True)
+    daemon.wait_for_log("unsubscribing")
+    daemon.config.write_text(original)
+    daemon.reload(2)
+    daemon.wait_for_metric("milkwatch_mode", 1, mode="cleaning")
+
+
 def test_a_retained_spectrum_is_answered_once(daemon, collector):
     send_numbered(collector, [0], retain=True)
     collector.results(1)

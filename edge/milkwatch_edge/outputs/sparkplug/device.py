@@ -4,11 +4,11 @@ import math
 import time
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from milkwatch_edge.lines.snapshot import LineSnapshot, is_late
+from milkwatch_edge.lines.snapshot import Current, LineSnapshot, is_late
 from milkwatch_edge.model.verdict import Quality
 from milkwatch_edge.outputs.sparkplug.wire import Metric, Type, milliseconds
 from milkwatch_edge.readings.instrument import Instrument
@@ -32,25 +32,11 @@ class Column(NamedTuple):
     unit: str | None
 
 
-class Smoothed(NamedTuple):
-    """What is published of `current`. It has no values unless it is good."""
-
-    quality: Quality
-    values: Mapping[str, float | str | None]
-
-
 def columns(instrument: Instrument) -> tuple[Column, ...]:
     """All that a birth declares, so a change in these needs new births."""
     tags = tag_names(instrument.columns)
-    return tuple(
-        Column(
-            name,
-            tags[name],
-            Type.DOUBLE if name in instrument.targets else Type.STRING,
-            instrument.units.get(name),
-        )
-        for name in instrument.columns
-    )
+    types = {name: Type.DOUBLE if name in instrument.targets else Type.STRING for name in instrument.columns}
+    return tuple(Column(name, tags[name], kind, instrument.units.get(name)) for name, kind in types.items())
 
 
 class Device:
@@ -61,7 +47,7 @@ class Device:
         self._latest = line.latest  # the newest reading that may still stand
         self._shown: Result | None = None
         self._stamp = 0
-        self._smoothed: Smoothed | None = None
+        self._smoothed: Current | None = None  # as it was last published
         self._smoothed_at = -math.inf
 
     def birth(self, line: LineSnapshot) -> list[Metric]:
@@ -97,9 +83,10 @@ class Device:
             # A reading keeps as near to its own time as it can, or all that follow it would seem older.
             wanted = _stamp(present) if self._latest and self._shown else stamp
             metrics += self._show(present, max(self._stamp + 1, wanted))
-        smoothed = Smoothed(current.quality, current.values if current.quality == "good" else {})
-        urgent = not self._smoothed or smoothed.quality != self._smoothed.quality
-        if urgent or (smoothed != self._smoothed and now - self._smoothed_at >= SMOOTHED_SECONDS):
+        smoothed = current if current.quality == "good" else current._replace(values={})
+        before = self._smoothed
+        due = now - self._smoothed_at >= SMOOTHED_SECONDS
+        if not before or smoothed.quality != before.quality or (due and smoothed.values != before.values):
             self._smoothed = smoothed
             self._smoothed_at = now
             metrics += self._smoothed_metrics(smoothed, max(stamp, self._stamp))
@@ -116,18 +103,16 @@ class Device:
         uncertain = result if result.quality == "uncertain" else NO_RESULT
         for name, tag, kind, _ in self.columns:
             yield _with_quality(f"values/{tag}", kind, _value(good, name, kind), stamp)
-            yield _with_quality(
-                f"uncertain/{tag}", kind, _value(uncertain, name, kind), stamp, quality="uncertain"
-            )
+            doubtful = _value(uncertain, name, kind)
+            yield _with_quality(f"uncertain/{tag}", kind, doubtful, stamp, quality="uncertain")
             if kind is Type.DOUBLE:
                 low, high = good.intervals.get(name, (None, None))
                 yield _with_quality(f"low/{tag}", kind, low, stamp)
                 yield _with_quality(f"high/{tag}", kind, high, stamp)
             else:
                 found = (good.classes or {}).get(name)
-                yield _with_quality(
-                    f"probability/{tag}", Type.DOUBLE, found.probability if found else None, stamp
-                )
+                probability = found.probability if found else None
+                yield _with_quality(f"probability/{tag}", Type.DOUBLE, probability, stamp)
         for name in ("t2", "q"):  # these are sound even when they flag the reading
             yield _with_quality(f"{name}_ratio", Type.DOUBLE, result.ratios.get(name), stamp)
         yield Metric("quality", Type.STRING, result.quality, stamp)
@@ -135,7 +120,7 @@ class Device:
         for name in LABELS:
             yield Metric(name, Type.STRING, getattr(result, name) or None, stamp)
 
-    def _smoothed_metrics(self, smoothed: Smoothed, stamp: int) -> Iterator[Metric]:
+    def _smoothed_metrics(self, smoothed: Current, stamp: int) -> Iterator[Metric]:
         for name, tag, kind, _ in self.columns:
             value = smoothed.values.get(name)
             # One product's class column may have the name of another's target.

@@ -44,10 +44,9 @@ class SparkplugOutput(Output):
         self._session: Session | None = None
         self._publisher: Publisher | None = None
         self._retry_seconds = RETRY_SECONDS
-        online = context.metrics.gauge(
-            "sparkplug_online", "1 while the node is born and its messages come back."
+        context.metrics.gauge(
+            "sparkplug_online", "1 while the node is born and its messages come back.", self._is_online
         )
-        online.set_function(lambda: bool((session := self._session) and session.online))
         context.on_close.callback(self._close)
 
     @property
@@ -68,17 +67,18 @@ class SparkplugOutput(Output):
                 session.leave("publishing failed")
             session.connection.flush()
         if session.ended:
-            self._retry_seconds = (
-                RETRY_SECONDS if session.born else min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
-            )
+            longer = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
+            self._retry_seconds = RETRY_SECONDS if session.born else longer
             self._retry_later(session.ended)
+
+    def _is_online(self) -> bool:
+        return bool((session := self._session) and session.online)
 
     def _publish(self, session: Session) -> None:
         # While the store fails, the history does not yet hold all that the backlog must cover.
         if not self._publisher and session.birth_due and not self._context.store.failing:
-            self._publisher = Publisher(
-                session, Progress(self._cursor, has_host=bool(self._next.primary_host))
-            )
+            progress = Progress(self._cursor, has_host=bool(self._next.primary_host))
+            self._publisher = Publisher(session, progress)
         if self._publisher:
             self._publisher.publish(self._context.snapshot.lines)
 
@@ -136,7 +136,7 @@ class Progress:
         self._cursor = cursor
         self._doubt_seconds = HOST_DOUBT_SECONDS if has_host else 0.0
         self._replayed = cursor.position
-        self._newest = self._backlog_end = cursor.last
+        self._newest = self._backlog_end = cursor.history.last
         self._confirmed: deque[tuple[float, int]] = deque()  # when the broker was known to have each reading
 
     @property
@@ -208,11 +208,8 @@ class Publisher:
             self._progress.confirm(self._checkpoint.reading)
             self._checkpoint = None
         now = time.monotonic()
-        if (
-            now - self._checkpoint_at > CHECKPOINT_SECONDS
-            and self._progress.in_doubt
-            and not self._checkpoint
-        ):
+        due = now - self._checkpoint_at > CHECKPOINT_SECONDS
+        if due and self._progress.in_doubt and not self._checkpoint:
             self._checkpoint = Checkpoint(echoes.sent, self._progress.sent)
             self._checkpoint_at = now
 

@@ -162,14 +162,13 @@ class Session:
         self.ended = reason
 
     def _check_echoes(self) -> None:
-        identity, echoes = self._identity, self.echoes
-        echoes.expire()
-        if echoes.missing:
+        self.echoes.expire()
+        if self.echoes.missing:
             self.online = False
             self._probe()
-        elif not self.online and echoes.returned >= self._last_birth:
+        elif not self.online and self.echoes.returned >= self._last_birth:
             self.online = True
-            log.info("Sparkplug: online as %s/%s", identity.group, identity.node)
+            log.info("Sparkplug: online as %s/%s", self._identity.group, self._identity.node)
 
     def _probe(self) -> None:
         """Publish an NDATA that changes nothing. Its echo will show that the broker lets the node through."""

@@ -107,8 +107,7 @@ def encode(metrics: Iterable[Metric], time: int, seq: int | None) -> bytes:
 
 def asks_rebirth(command: bytes) -> bool:
     try:
-        return any(
-            each.name == REBIRTH and each.boolean_value for each in Payload.FromString(command).metrics
-        )
+        metrics = Payload.FromString(command).metrics
+        return any(each.name == REBIRTH and each.boolean_value for each in metrics)
     except DecodeError, UnicodeDecodeError:
         return False
