@@ -82,7 +82,12 @@ def accuracy() -> None:
         end="",
     )
     print(f", flagged {np.concatenate([alarms[name] for name in drawn]).mean():.1%}")
-    print(f"Later weeks of milk_nir: covered {np.nanmean(covered['milk_nir']):.1%}")
+    good = alarms["milk_nir"] == 0
+    shares = np.nanmean(covered["milk_nir"].reshape(len(good), -1)[good], axis=0)
+    print(
+        f"Later weeks of milk_nir: {good.mean():.1%} pass; of those, covered",
+        *(f"{each:.1%}" for each in shares),
+    )
 
 
 def _subset(spectra: Spectra, seed: int) -> Spectra:

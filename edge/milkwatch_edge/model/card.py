@@ -87,6 +87,33 @@ class Limits(Record):
     bands: tuple[tuple[float, float], ...] = Field(min_length=1)
 
 
+class Disturbance(Record):
+    """Something whose size the model estimates in every spectrum: `shift`, `blur`, `gain`, `baseline`, `tilt`,
+    `diluent`, or a `contaminant` by its own name. docs/calibrating.md gives each one's unit.
+
+    `sd` is that of the estimate on undisturbed spectra. A size beyond `limit`, if there is one, flags the reading.
+    """
+
+    name: Name
+    contaminant: bool = False
+    sd: Positive
+    limit: Positive | None = None
+
+    @model_validator(mode="after")
+    def _is_known(self) -> Self:
+        if not (self.contaminant or self.name in ("shift", "blur", "gain", "baseline", "tilt", "diluent")):
+            raise ValueError("it is of no known kind")
+        return self
+
+
+class Disturbances(Record):
+    """The columns of the outputs `disturbances` and `matches`, the SDs of `errors`, and the axis of `residuals`."""
+
+    kinds: tuple[Disturbance, ...] = Field(min_length=1)
+    error_sds: tuple[float, ...]
+    axis: tuple[float, ...]
+
+
 class Screened(Record):
     """A row left out of training: for one target, or for all of them where `target` is null."""
 
@@ -122,6 +149,7 @@ class Card(Record):
     targets: tuple[Target, ...]
     classes: Classes | None = None
     limits: Limits
+    disturbances: Disturbances | None = None  # absent from a file that was trained without these checks
     training: Training
     recipe: dict[str, JsonValue]
     versions: dict[str, str]
@@ -134,6 +162,8 @@ class Card(Record):
             raise ValueError("two targets have the same name")
         if not (self.targets or self.classes):
             raise ValueError("it has neither targets nor classes")
+        if self.disturbances and len(self.disturbances.error_sds) != len(self.targets):
+            raise ValueError("it has not one error SD for each target")
         if len(self.probe.spectrum) != len(self.axis.values):
             raise ValueError("the probe spectrum is not as long as the axis")
         return self

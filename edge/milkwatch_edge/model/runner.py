@@ -48,6 +48,11 @@ class Model:
             self._shapes |= {"values": targets, "low": targets, "high": targets}
         if self.card.classes:
             self._shapes |= {"probabilities": (len(self.card.classes.labels),), "novelty": ()}
+        if disturbances := self.card.disturbances:
+            kinds = (len(disturbances.kinds),)
+            self._shapes |= {"disturbances": kinds, "matches": kinds, "residuals": (len(disturbances.axis),)}
+            if self.card.targets:
+                self._shapes["errors"] = targets
         self._run_probe()
 
     @classmethod

@@ -1,6 +1,6 @@
 """The rule that turns a model's outputs into a verdict. The lab's `predict` and the daemon both use it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.card import Card, Classes
+from milkwatch_edge.model.causes import likeliest_cause
 
 Quality = Literal["good", "uncertain", "bad"]
 Band = tuple[float, float]
@@ -34,6 +35,8 @@ class Verdict:
     """The result for one spectrum. Every number is finite; a `bad` verdict has none, and `detail` says why.
 
     `bands` are the stretches of the axis that contributed most to a `q` or `t2` flag, largest first.
+    `cause` is the likeliest one of such a flag, as a key of CAUSES, and `detail` then has it in words.
+    `disturbances` has the estimated size of each of the card's, and `errors` what they have done to each target.
     """
 
     quality: Quality
@@ -45,6 +48,9 @@ class Verdict:
     bands: tuple[Band, ...] = ()
     detail: str | None = None
     classification: Classification | None = None
+    cause: str | None = None
+    disturbances: Sequence[float] = ()
+    errors: Sequence[float] = ()
 
 
 def bad(reason: str, detail: str) -> Verdict:
@@ -68,13 +74,17 @@ def refusals(spectra: Floats) -> dict[int, Verdict]:
 
 def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
     """One verdict for each row of the model's outputs."""
-    finite = np.all(np.isfinite(np.column_stack(list(outputs.values()))), axis=1).tolist()
+    checked = [output for name, output in outputs.items() if name != "residuals"]  # Q is their sum of squares
+    finite = np.all(np.isfinite(np.column_stack(checked)), axis=1).tolist()
     none = np.empty((len(outputs["t2"]), 0))
-    columns = (outputs.get(name, none).tolist() for name in ("t2", "q", "values", "low", "high"))
+    columns = (
+        outputs.get(name, none).tolist()
+        for name in ("t2", "q", "values", "low", "high", "disturbances", "errors")
+    )
     limits = card.limits
     ranges = [(target.name, target.minimum, target.maximum) for target in card.targets]
     verdicts = []
-    for row, (t2, q, numbers, lows, highs) in enumerate(zip(*columns, strict=True)):
+    for row, (t2, q, numbers, lows, highs, sizes, errors) in enumerate(zip(*columns, strict=True)):
         if not finite[row]:
             verdicts.append(bad("non_finite", "the model gives no finite answer for this spectrum"))
             continue
@@ -84,9 +94,14 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
         if q > limits.q:
             reasons.append("q")
         bands: tuple[Band, ...] = ()
+        cause = None
         if reasons:
             worst = "q_bands" if q / limits.q >= t2 / limits.t2 else "t2_bands"
             bands = _leading_bands(limits.bands, outputs[worst][row])
+            if sizes:
+                cause = likeliest_cause(
+                    card, *(outputs[name][row] for name in ("disturbances", "matches", "residuals"))
+                )
         values = {}
         intervals = {}
         for (name, least, most), value, low, high in zip(ranges, numbers, lows, highs, strict=True):
@@ -95,16 +110,29 @@ def judge(card: Card, outputs: Mapping[str, Floats]) -> list[Verdict]:
             margin = (high - low) / 2
             if not least - margin <= value <= most + margin:
                 reasons.append(f"range:{name}")
-        if reasons and (cause := _implausibility(card, values, t2, q)):
+        if reasons and (why := _implausibility(card, values, t2, q)):
             advice = "check that the instrument sends the signal that the model was trained on"
-            verdicts.append(bad("implausible", f"{cause}; {advice}"))
+            verdicts.append(bad("implausible", f"{why}; {advice}"))
             continue
         found = _classified(card.classes, outputs, row) if card.classes else None
         if found and found.label is None:
             reasons.append("unknown_class")
         quality: Quality = "uncertain" if reasons else "good"
         verdicts.append(
-            Verdict(quality, tuple(reasons), values, intervals, t2=t2, q=q, bands=bands, classification=found)
+            Verdict(
+                quality,
+                tuple(reasons),
+                values,
+                intervals,
+                t2=t2,
+                q=q,
+                bands=bands,
+                classification=found,
+                detail=cause.words if cause else None,
+                cause=cause.name if cause else None,
+                disturbances=sizes,
+                errors=errors,
+            )
         )
     return verdicts
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from milkwatch.calibration.recipe import Recipe
 from milkwatch.data.dataset import Dataset
+from milkwatch.data.disturbances import with_shifts
 from milkwatch.monitor.guards import linear_surrogate
 from milkwatch.numerics.parallel import Progress, across_cores
 from milkwatch.pipelines.blend import Blend, predict, with_shared_steps
@@ -127,7 +128,8 @@ def _search(
 ) -> FoldResult:
     train = _training_set(data, held, exclusions).only(targets)
     try:
-        found = recipe.search.run(train.averaged() if recipe.average_replicates else train)
+        train = train.averaged() if recipe.average_replicates else train
+        found = recipe.search.run(with_shifts(train, recipe.shift_size(data.axis)))
     except np.linalg.LinAlgError as error:
         raise InputError(f"the search found no model that these spectra support ({error})") from None
     blends = [each.blend for each in found]

@@ -14,10 +14,11 @@ from milkwatch.classification.identification import Identification, identify
 from milkwatch.classification.search import Classification
 from milkwatch.data.dataset import Dataset
 from milkwatch.data.folds import folds, with_duplicates_joined
+from milkwatch.monitor.disturbances import ErrorEstimates, SizeEstimates
 from milkwatch.monitor.guards import LinearityGuard, ScaleGuard, q_penalty, with_guards
 from milkwatch.monitor.intervals import Intervals, distance
 from milkwatch.monitor.limits import Monitor, Monitoring
-from milkwatch.numerics.arrays import Array
+from milkwatch.numerics.arrays import Array, namespace, product
 from milkwatch.numerics.parallel import Progress
 from milkwatch.pipelines.blend import Blend, predict
 from milkwatch.pipelines.views import projected
@@ -47,6 +48,8 @@ class Calibration:
     scale_guard: ScaleGuard | None
     linearity_guard: LinearityGuard | None
     intervals: Intervals
+    sizes: SizeEstimates
+    errors: ErrorEstimates | None
     exclusions: list[Exclusion]
     trusted: Floats
     held_out: Floats
@@ -68,7 +71,12 @@ class Calibration:
             outputs["values"] = predictor(self.blends, x, scales)
         if self.identification:
             outputs |= self.identification.outputs(x, partial(projector, scales=scales))
-        ratios = []
+        outputs["disturbances"] = self.sizes.estimate(x)
+        outputs["matches"] = product(outputs["residuals"], self.sizes.match)
+        ratios = [self.sizes.ratios(outputs["disturbances"])]
+        if self.errors:
+            outputs["errors"], widening, error_ratios = self.errors.outputs(x)
+            ratios.append(error_ratios)
         if self.scale_guard:
             ratios.append(self.scale_guard.ratios(scales))
         if self.linearity_guard:
@@ -76,6 +84,8 @@ class Calibration:
         outputs = with_guards(outputs, ratios, float(self.monitor.limits[1]))
         if self.blends:
             half = self.intervals.half_widths(distance(outputs, self.monitor.limits))
+            if self.errors:
+                half = namespace(x).sqrt(half * half + widening)
             outputs |= {"low": outputs["values"] - half, "high": outputs["values"] + half}
         return outputs
 
@@ -121,18 +131,28 @@ def _calibrate(given: Dataset, recipe: Recipe, progress: Progress | None) -> Cal
     # Screened references count here: nothing proves that they, and not the model, were wrong.
     residuals = (outer.predicted - outer.data.y)[outer.kept]
     intervals = Intervals.of(residuals, monitor.held_out @ (1 / monitor.limits), outer.clean.sample_counts())
+    clean = outer.clean
+    signatures = {name: each.on(clean.axis, name) for name, each in recipe.monitor.signatures.items()}
+    sizes = SizeEstimates.of(clean, monitor.statistics.subspace, signatures)
+    errors = ErrorEstimates.of(outer.final.blends, clean, intervals.widths) if outer.final.blends else None
 
     exclusions, trusted, held_out = _by_given_row(outer, unusable)
-    search = Fixed.of(outer.data.targets, outer.final.blends)
+    pinned = {
+        "search": Fixed.of(outer.data.targets, outer.final.blends),
+        "ignore_shift": recipe.shift_size(clean.axis),
+        "classification": classification,
+    }
     return Calibration(
         data=given.only(targets),
-        recipe=recipe.model_copy(update={"search": search, "classification": classification}),
+        recipe=recipe.model_copy(update=pinned),
         window=window,
         blends=outer.final.blends,
         monitor=monitor,
         scale_guard=scale_guard,
         linearity_guard=linearity_guard,
         intervals=intervals,
+        sizes=sizes,
+        errors=errors,
         exclusions=exclusions,
         trusted=trusted,
         held_out=held_out,

@@ -9,12 +9,14 @@ from pydantic import Field, ValidationError
 
 from milkwatch.classification.search import Classification
 from milkwatch.data.dataset import Dataset
+from milkwatch.data.disturbances import usual_sizes
 from milkwatch.io.settings import Input
 from milkwatch.monitor.limits import Monitoring
 from milkwatch.screening import Screening
 from milkwatch.search import AnySearch, DefaultSearch
 from milkwatch.section import Section
 from milkwatch.steps import Ranges
+from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import AxisUnit, Signal
 from milkwatch_edge.errors import InputError, problems
 from milkwatch_edge.model.runner import Model
@@ -45,12 +47,21 @@ class Recipe(Section):
     keep: tuple[Interval, ...] = ()
     exclude: tuple[Interval, ...] = ()
     average_replicates: bool = False
+    ignore_shift: Annotated[float, Field(ge=0)] | Literal["auto"] | None = None
     input: Input | None = None
     units: Units = Units()
     screening: Screening = Screening()
     search: Annotated[AnySearch, Field(discriminator="name")] = DefaultSearch()
     classification: Classification | None = None
     monitor: Monitoring = Monitoring()
+
+    def shift_size(self, axis: Floats) -> float:
+        """The shift along the axis that the model is trained to ignore. Only the default search has one unasked."""
+        if self.ignore_shift == "auto" or (
+            self.ignore_shift is None and isinstance(self.search, DefaultSearch)
+        ):
+            return usual_sizes(axis)["shift"]
+        return float(self.ignore_shift or 0)
 
     def window(self, data: Dataset) -> Ranges:
         """The fitted step that leaves only the channels that the recipe uses."""
@@ -69,7 +80,7 @@ def read_recipe(path: str | Path) -> Recipe:
             text = file.read(LARGEST_BYTES)
         if len(text) == LARGEST_BYTES:
             raise InputError(f"{path}: this is over 1 MiB, so it is no recipe")
-        return _validated(tomllib.loads(text), str(path))
+        return _validated(tomllib.loads(text), str(path), Path(path).parent)
     except OSError as error:
         raise InputError(f"{path}: cannot read the recipe: {error.strerror}") from None
     except (UnicodeError, tomllib.TOMLDecodeError) as error:
@@ -86,8 +97,8 @@ def _merged(table: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     return table | {key: _merged(table[key], v) if isinstance(v, Mapping) else v for key, v in given.items()}
 
 
-def _validated(table: Mapping[str, Any], source: str) -> Recipe:
+def _validated(table: Mapping[str, Any], source: str, folder: Path = Path()) -> Recipe:
     try:
-        return Recipe.model_validate(table)
+        return Recipe.model_validate(table, context=folder)
     except ValidationError as error:
         raise InputError(f"{source}: {problems(error, table)[0]}") from None

@@ -18,7 +18,17 @@ from milkwatch.pipelines.blend import summary
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.axis import AxisUnit, Signal
 from milkwatch_edge.errors import InputError
-from milkwatch_edge.model.card import METADATA_KEY, Axis, Card, Limits, Probe, Screened, Target, Training
+from milkwatch_edge.model.card import (
+    METADATA_KEY,
+    Axis,
+    Card,
+    Disturbances,
+    Limits,
+    Probe,
+    Screened,
+    Target,
+    Training,
+)
 from milkwatch_edge.model.runner import Model
 
 AGREEMENT = 1e-6  # of a target's SD, or of a statistic's limit
@@ -85,6 +95,11 @@ def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
         gain = 1 + 2 * np.max(spreads / calibration.linearity_guard.limits)
         q = np.where(wanted["q"] > q, gain * wanted["q"], q)
     scales = {"t2": t2, "t2_bands": t2, "q": q, "q_bands": np.reshape(q, (-1, 1)), "probabilities": 1.0}
+    scales |= {
+        "residuals": 1.0,
+        "matches": 1.0,
+        "disturbances": [kind.sd for kind in calibration.sizes.kinds],
+    }
     for name, got in model.run(x).items():
         expected = wanted[name]
         scale = np.maximum(expected, 1) if name == "novelty" else scales.get(name, spreads)
@@ -114,6 +129,11 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
             monitor=recipe.monitor.kind,
             components=monitor.statistics.subspace.rotations.shape[1],
             bands=tuple((watched[band].min(), watched[band].max()) for band in monitor.statistics.bands),
+        ),
+        disturbances=Disturbances(
+            kinds=calibration.sizes.kinds,
+            error_sds=tuple(calibration.errors.target_sds) if calibration.errors else (),
+            axis=tuple(watched),
         ),
         training=Training(
             sha256=data_hash(data.axis, data.x, data.y, data.classes.numbers if data.classes else ()),

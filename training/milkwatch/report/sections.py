@@ -13,6 +13,7 @@ from milkwatch.report import residuals
 from milkwatch.report.page import Block, Finding, Listing, Section, Table
 from milkwatch.report.spectra import UNITS, evenly_spaced, raw_chart, readable
 from milkwatch_edge.model.card import Axis, Card
+from milkwatch_edge.model.causes import CAUSES
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import Verdict
 
@@ -30,9 +31,11 @@ def _meaning(reason: str) -> str:
 
 
 def why_flagged(verdict: Verdict, card: Card) -> str:
-    """A verdict's reasons in words, and the bands of the axis that contributed most."""
+    """A verdict's cause and what to do; or else its reasons, and the bands of the axis that contributed most."""
     text = verdict.detail or "; ".join(map(_meaning, verdict.reasons))
     bands = ", ".join(f"{start:.4g}–{end:.4g}" for start, end in verdict.bands)
+    if verdict.cause:
+        return f"{text}. {CAUSES[verdict.cause][1].removesuffix('.')}"
     return f"{text}; mostly at {bands} {UNITS.get(card.axis.unit or '', '')}".rstrip() if bands else text
 
 

@@ -9,6 +9,7 @@ from milkwatch.calibration.fitting import Calibration
 from milkwatch.data.spectra import Spectra
 from milkwatch.pipelines.views import describe
 from milkwatch.report import classes, residuals
+from milkwatch.report.disturbances import disturbance_tables
 from milkwatch.report.page import Block, Chart, Finding, Section, Table, Tone, chart, page
 from milkwatch.report.sections import axis_text, record_section, simulation_warnings
 from milkwatch.report.spectra import (
@@ -46,6 +47,7 @@ def training_report(calibration: Calibration, card: Card, spectra: Spectra) -> b
     with threadpool_limits(1), np.errstate(all="ignore"):
         effects = sensitivities(calibration.outputs, typical)
         outputs = calibration.outputs(np.vstack([typical, screened]))
+        disturbances = list(disturbance_tables(calibration, card, typical))
     mean = typical.mean(axis=0)
     findings = []
     sections = [Section("Held-out errors", [_error_table(card)])] if card.targets else []
@@ -71,6 +73,7 @@ def training_report(calibration: Calibration, card: Card, spectra: Spectra) -> b
     )
     sections += [
         Section("Outliers", [monitor, _screened(card)]),
+        Section("Disturbances", disturbances),
         Section(
             "Spectra and preprocessing", [*_spectra(calibration, card, x[evenly_spaced(kept)], screened)]
         ),
