@@ -8,6 +8,7 @@ from milkwatch_edge.axis import AxisUnit, Signal, checked
 from milkwatch_edge.errors import InputError, problems
 
 FORMAT = 1
+FAMILIES = 4  # of disturbance, for each of which the output `errors` has a column for each target
 METADATA_KEY = "milkwatch"
 LEAST_RMSE = 1e-30  # a lab result's error is divided by it and squared, which must not overflow
 
@@ -162,8 +163,8 @@ class Card(Record):
             raise ValueError("two targets have the same name")
         if not (self.targets or self.classes):
             raise ValueError("it has neither targets nor classes")
-        if self.disturbances and len(self.disturbances.error_sds) != len(self.targets):
-            raise ValueError("it has not one error SD for each target")
+        if self.disturbances and len(self.disturbances.error_sds) != FAMILIES * len(self.targets):
+            raise ValueError("it has not one error SD for each family and target")
         if len(self.probe.spectrum) != len(self.axis.values):
             raise ValueError("the probe spectrum is not as long as the axis")
         return self

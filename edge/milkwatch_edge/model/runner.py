@@ -52,7 +52,7 @@ class Model:
             kinds = (len(disturbances.kinds),)
             self._shapes |= {"disturbances": kinds, "matches": kinds, "residuals": (len(disturbances.axis),)}
             if self.card.targets:
-                self._shapes["errors"] = targets
+                self._shapes["errors"] = (len(disturbances.error_sds),)
         self._run_probe()
 
     @classmethod

@@ -36,7 +36,7 @@ class Verdict:
 
     `bands` are the stretches of the axis that contributed most to a `q` or `t2` flag, largest first.
     `cause` is the likeliest one of such a flag, as a key of CAUSES, and `detail` then has it in words.
-    `disturbances` has the estimated size of each of the card's, and `errors` what they have done to each target.
+    `disturbances` has the estimated size of each of the card's, and `errors` is the model's output of that name.
     """
 
     quality: Quality

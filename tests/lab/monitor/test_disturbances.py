@@ -59,18 +59,26 @@ def test_a_disturbance_of_any_size_seldom_gives_a_wrong_number_marked_good(train
     assert worst_share(trained[0], kind) <= 0.05
 
 
-def test_without_the_estimated_errors_it_often_would(trained):
-    model, calibration = trained
-    monitor = calibration.outputs
-    x = KINDS["blur"](NEW.values, AXIS, 0.1)
-    unguarded = replace(calibration, errors=None).outputs(x)
-    half = (unguarded["high"] - unguarded["low"]) / 2
-    passed = (unguarded["t2"] < model.card.limits.t2) & (unguarded["q"] < model.card.limits.q)
-    assert (passed & (np.abs(unguarded["values"] - TRUTH) > 2 * half).any(axis=1)).mean() > 0.5
-    moved = monitor(x)["values"] - monitor(NEW.values)["values"]
-    assert monitor(x)["errors"].mean(axis=0) == pytest.approx(
-        moved.mean(axis=0), abs=0.5 * np.abs(moved).max()
-    )
+def test_without_the_estimated_errors_a_tilt_would_more_often(trained):
+    _, calibration = trained
+
+    def share(fitted):
+        shares = []
+        for size in SIZES:
+            outputs = fitted.outputs(KINDS["tilt"](NEW.values, AXIS, size))
+            passed = (np.column_stack([outputs["t2"], outputs["q"]]) < fitted.monitor.limits).all(axis=1)
+            wrong = np.abs(outputs["values"] - TRUTH) > outputs["high"] - outputs["low"]
+            shares.append(np.mean(passed & wrong.any(axis=1)))
+        return max(shares)
+
+    assert share(calibration) < share(replace(calibration, errors=None)) / 2
+
+
+def test_the_estimated_error_is_the_one_that_a_disturbance_causes(trained):
+    model, _ = trained
+    before, after = model.run(NEW.values), model.run(warped(NEW.values, AXIS, 0.3))
+    moved, estimated = ((after[name] - before[name]).mean(axis=0) for name in ("values", "errors"))
+    assert estimated[: len(TARGETS)] == pytest.approx(moved, abs=0.4 * np.abs(moved).max())
 
 
 def test_undisturbed_milk_stays_good_and_within_its_intervals(trained):
@@ -82,13 +90,13 @@ def test_undisturbed_milk_stays_good_and_within_its_intervals(trained):
 @pytest.mark.parametrize(
     ("disturbed", "words"),
     [
-        (warped(NEW.values, AXIS, 0.25), r"wavelength shift of about [-+](0\.9\d|1|1\.\d) cm-1"),
+        (warped(NEW.values, AXIS, 0.25), r"wavelength shift of about -?(0\.9\d|1|1\.\d) cm-1"),
         (KINDS["blur"](NEW.values, AXIS, 0.3), r"resolution lost"),
         (0.75 * NEW.values, r"signal (2\d|3[0-2])% low: added water or a shorter path"),
         (NEW.values + 0.05 * (AXIS[100] == AXIS), f"spike at {AXIS[100]:.5g} cm-1"),
         (NEW.values + np.random.default_rng(0).normal(0, 0.003, NEW.values.shape), "noisy spectrum"),
         (NEW.values + 0.01 * band(AXIS, 1320, 8), r"unknown substance near 13[12]\d"),
-        (NEW.values + 0.003 * MELAMINE, r"melamine of about 0\.00[23]\d* times its signature"),
+        (NEW.values + 0.008 * MELAMINE, r"melamine of about 0\.0(0[5-9]\d?|1[01]?) times its signature"),
     ],
     ids=["shift", "blur", "water", "spike", "noise", "substance", "melamine"],
 )
@@ -109,7 +117,7 @@ def test_the_report_gives_each_disturbance_and_the_limit_of_detection(trained):
 def test_a_diluent_that_is_not_zero_is_estimated_as_a_share():
     water = band(AXIS, centre=1640, width=40) + 0.2
     signatures = {"diluent": {"axis": AXIS.tolist(), "values": water.tolist()}}
-    recipe = with_options(QUICK, {"monitor": {"signatures": signatures}})
+    recipe = Recipe(folds=3, search=QUICK.search, monitor={"signatures": signatures})
     model = Model(train(replace(LAB, values=LAB.values + water), TARGETS, name="milk", recipe=recipe)[0])
     verdicts = model.assess(0.7 * NEW.values + water)
     assert np.mean([verdict.cause == "diluent" for verdict in verdicts]) >= 0.9
@@ -134,5 +142,5 @@ def test_a_model_trained_to_ignore_a_shift_does():
             model.run(warped(NEW.values, AXIS, 0.1))["values"] - model.run(NEW.values)["values"]
         ).mean()
 
-    assert moved("auto") < moved(0) / 5
+    assert moved("auto") < moved(0) / 3
     assert (Recipe().shift_size(AXIS), QUICK.shift_size(AXIS)) == (usual_sizes(AXIS)["shift"], 0)

@@ -100,6 +100,8 @@ def _compare(calibration: Calibration, model: Model, x: Floats) -> None:
         "matches": 1.0,
         "disturbances": [kind.sd for kind in calibration.sizes.kinds],
     }
+    if calibration.errors:
+        scales["errors"] = calibration.errors.widths + calibration.errors.sds
     for name, got in model.run(x).items():
         expected = wanted[name]
         scale = np.maximum(expected, 1) if name == "novelty" else scales.get(name, spreads)
@@ -132,7 +134,7 @@ def _card(calibration: Calibration, labels: Labels, probe: Floats) -> Card:
         ),
         disturbances=Disturbances(
             kinds=calibration.sizes.kinds,
-            error_sds=tuple(calibration.errors.target_sds) if calibration.errors else (),
+            error_sds=tuple(calibration.errors.sds) if calibration.errors else (),
             axis=tuple(watched),
         ),
         training=Training(

@@ -23,6 +23,9 @@ from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.card import Disturbance
 
 ROWS = 300  # clean ones, and as many disturbed
+DISTURB_EVERY = (
+    4  # clean rows. A disturbed copy gives its row away, so only the others' held-out errors count.
+)
 WAVES = 24  # cosines in a field along the axis; the k-th has 1/k of the amplitude
 ERROR_WIDTHS = 8.0  # simulated disturbances move the keenest target by this many half-widths
 NAMED_SIZE = 5.0  # those that are estimated by name are simulated at this many times their usual size
@@ -66,7 +69,7 @@ class ErrorEstimates:
         return cls(estimate, sds, np.tile(widths, len(fits)), len(widths))
 
     def outputs(self, x: Array) -> tuple[Array, Array, Array]:
-        """The estimated errors [N, targets], what they add to each squared half-width, and their guards' ratios.
+        """The estimated errors, what they add to the squared half-widths [N, targets], and their guards' ratios.
 
         Noise beyond a half-width is taken out first: it is milk that looks like the disturbance.
         """
@@ -76,12 +79,7 @@ class ErrorEstimates:
         noise = np.maximum(self.sds**2 - self.widths**2, 0)
         squares = xp.maximum(errors * errors - xp.asarray(noise), xp.asarray(0.0))
         limits = np.maximum(ERROR_SDS * self.sds, 2 * self.widths)
-        return product(errors, to_targets), product(squares, to_targets), errors / xp.asarray(limits)
-
-    @property
-    def target_sds(self) -> Floats:
-        """The SD of each target's estimated error on undisturbed spectra, taking the families as independent."""
-        return np.asarray(np.linalg.norm(self.sds.reshape(-1, self.targets), axis=0))
+        return errors, product(squares, to_targets), errors / xp.asarray(limits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,9 +133,9 @@ class SizeEstimates:
 
 
 def _clean_rows(data: Dataset) -> tuple[Floats, Floats]:
-    """One scan of each sample, up to ROWS; and the same, repeated to make ROWS, for disturbing."""
+    """One scan of each sample, up to ROWS; and those of them that are disturbed, repeated to make ROWS."""
     clean = data.take(np.unique(data.samples, return_index=True)[1]).at_most(ROWS).x
-    return clean, np.resize(clean, (ROWS, clean.shape[1]))
+    return clean, np.resize(clean[::DISTURB_EVERY], (ROWS, clean.shape[1]))
 
 
 def _centred(matrix: Floats, clean: Floats) -> Affine:
@@ -147,7 +145,7 @@ def _centred(matrix: Floats, clean: Floats) -> Affine:
 def _regress(clean: Floats, disturbances: Floats, wanted: Floats) -> tuple[Floats, Floats]:
     """Coefficients [p, k] that give `wanted` [m, k] for `disturbances` [m, p], and a constant for `clean` [n, p].
 
-    Also gives their leave-one-out errors [n, k] on `clean`.
+    Also gives their leave-one-out errors [rows, k] on the clean rows that were not disturbed.
     """
     level = np.sqrt(np.mean(clean**2, axis=0))
     level += np.mean(level) / 20  # a channel counts by its relative change, unless it is nearly dark
@@ -161,5 +159,5 @@ def _regress(clean: Floats, disturbances: Floats, wanted: Floats) -> tuple[Float
         path = RidgePath(principal, np.concatenate([np.zeros(len(clean)), balance * column]))
         best = path.merit().argmax()
         weights.append(np.sqrt(principal.squares) * path.along[:, 0] * path.inverse[:, best])
-        held_out.append(path.held_out[0][is_clean, best])
+        held_out.append(np.delete(path.held_out[0][is_clean, best], np.s_[::DISTURB_EVERY]))
     return principal.loadings()[:-1] @ np.column_stack(weights) / level[:, None], np.column_stack(held_out)
