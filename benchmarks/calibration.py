@@ -29,7 +29,8 @@ SUBSETS, SUBSET_SAMPLES = 10, 40
 
 
 def flagged(model: Model, x: Floats) -> Floats:
-    return np.array([bool({"t2", "q"} & set(verdict.reasons)) for verdict in model.assess(x)], dtype=float)
+    reasons = [set(verdict.reasons) for verdict in model.assess(x)]
+    return np.array([bool(each & {"t2", "q", "implausible"}) for each in reasons], dtype=float)
 
 
 def faults(x: Floats) -> dict[str, Floats]:

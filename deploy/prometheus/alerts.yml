@@ -248,6 +248,14 @@ groups:
           summary: "A state message for {{ $labels.instrument }} could not be read, so its mode or product may be wrong."
           runbook: docs/runbooks.md#milkwatchstateunreadable
 
+      - alert: MilkwatchDrift
+        expr: abs(milkwatch_drift) > 4 unless on (instance, instrument) instrument:milkwatch_paused
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spectra of {{ $labels.instrument }} have drifted: {{ $labels.disturbance }}."
+          runbook: docs/runbooks.md#milkwatchdrift
+
       # The lab's results
 
       - alert: MilkwatchBias

@@ -191,6 +191,19 @@ tests:
         eval_time: 5m
         exp_samples: [{labels: '{instrument="faulty"}', value: 1}]
 
+  - name: drift either way, in production only
+    interval: 1m
+    input_series:
+      - {series: 'milkwatch_drift{instrument="faulty", disturbance="shift"}', values: -5x20}
+      - {series: 'milkwatch_drift{instrument="sound", disturbance="shift"}', values: 3x20}
+      - {series: 'milkwatch_drift{instrument="brief", disturbance="shift"}', values: 0x10 5x10}
+      - {series: 'milkwatch_drift{instrument="cleaning", disturbance="shift"}', values: 5x20}
+      - {series: 'milkwatch_mode{instrument="cleaning", mode="cleaning"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (instrument) (ALERTS{alertname="MilkwatchDrift", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instrument="faulty"}', value: 1}]
+
   - name: uncertain readings with no good one among them
     interval: 1m
     input_series:

@@ -49,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def check(arguments: argparse.Namespace) -> None:
+    from milkwatch_edge.model.causes import RETRAIN
     from milkwatch_edge.plant import load_plant
 
     for instrument in load_plant(arguments.config).instruments.values():
@@ -58,6 +59,8 @@ def check(arguments: argparse.Namespace) -> None:
             targets = ", ".join(each.name for each in (*model.card.targets, model.card.classes) if each)
             shadow = f"; {product.shadow.id} in shadow" if product.shadow else ""
             print(f"{place}: {model.id}, {model.axis.size} channels, gives {targets}{shadow}")
+            if not model.card.disturbances:
+                print(f"  {model.id} {RETRAIN}")
         topics = instrument.topics
         print(f"  in:  {', '.join(topics.inputs())}\n  out: {topics.result}, {topics.current}")
     print("ok")

@@ -13,6 +13,7 @@ from milkwatch_edge.lines.snapshot import LineSnapshot, is_late
 from milkwatch_edge.model.verdict import Quality
 from milkwatch_edge.readings.assess import Assessment, assess
 from milkwatch_edge.readings.average import Average, Pace
+from milkwatch_edge.readings.drift import Drift
 from milkwatch_edge.readings.events import STATE_FIELDS, Arrival, Event, LabResult, Spectrum, StateChange
 from milkwatch_edge.readings.instrument import Instrument
 from milkwatch_edge.readings.judge import judge_reading, missed_before
@@ -100,6 +101,7 @@ class Line:
         self._ledger = Ledger(self.name, store)
         self._average = Average()
         self._pace = Pace()
+        self._drift: dict[str, Drift] = {}  # by the model's id
         self._latest: Result | None = None
         self._recent = deque[int](maxlen=RECENT_READINGS)
         self._heard_at = time.monotonic()
@@ -115,6 +117,11 @@ class Line:
         self.instrument = instrument
         self._ledger.reconfigure(instrument)
         models = [product.model for product in instrument.products.values()]
+        self._drift = {
+            model.id: self._drift.get(model.id) or Drift.none(model.card.disturbances)
+            for model in models
+            if model.card.disturbances
+        }
         self._store.history.set_axes(self.name, {model.id: model.axis for model in models})
         refusals = {name: count for name, count in self.state.refusals.items() if name in instrument.targets}
         state = self.state.specified_by(instrument.product(self.state.present_product))
@@ -126,6 +133,7 @@ class Line:
             state=self.state,
             average=self._average,
             feedback=self._ledger.feedback,
+            drift=self._drift.copy(),
             latest=self._latest,
             recent=tuple(self._recent),
             heard_at=self._heard_at,
@@ -146,6 +154,11 @@ class Line:
         if missed := missed_before(assessment.spectrum, self.state):
             log.warning("%s: there is a gap in `seq`; readings were lost on the way here", self.name)
             self._missed_readings += missed
+        if product and assessment.verdict.disturbances:
+            drift = self._drift[product.model.id]
+            if not self.state.cleaned:
+                self._drift[product.model.id] = drift.after(assessment.verdict)
+            assessment.verdict = drift.widened(assessment.verdict)
         feedback = self._ledger.feedback[product.name, product.model.id] if product else None
         result, state = judge_reading(
             assessment, self.state, instrument=self.instrument, feedback=feedback, uid=self._store.new_uid()

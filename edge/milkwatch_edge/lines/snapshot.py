@@ -10,6 +10,7 @@ from milkwatch_edge.correction.feedback import Feedback
 from milkwatch_edge.lines.ledger import ProductModel
 from milkwatch_edge.model.verdict import Quality
 from milkwatch_edge.readings.average import Average
+from milkwatch_edge.readings.drift import Drift
 from milkwatch_edge.readings.instrument import Instrument, Product
 from milkwatch_edge.readings.result import Result
 from milkwatch_edge.readings.state import State
@@ -48,6 +49,7 @@ class LineSnapshot(NamedTuple):
     state: State
     average: Average
     feedback: Mapping[ProductModel, Feedback]  # the shadows' too
+    drift: Mapping[str, Drift]  # by the model's id
     latest: Result | None
     recent: tuple[int, ...]  # the latest readings' numbers in the history
     heard_at: float  # when the latest spectrum came, or the mode or product changed

@@ -111,7 +111,7 @@ class Disturbances(Record):
     """The columns of the outputs `disturbances` and `matches`, the SDs of `errors`, and the axis of `residuals`."""
 
     kinds: tuple[Disturbance, ...] = Field(min_length=1)
-    error_sds: tuple[float, ...]
+    error_sds: tuple[Positive, ...]
     axis: tuple[float, ...]
 
 

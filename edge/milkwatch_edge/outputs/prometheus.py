@@ -25,6 +25,7 @@ SERIES = {
     "value": ("The latest good reading, in the target's unit.", ("target",)),
     "t2_ratio": ("The latest T2 over its limit.", ()),
     "q_ratio": ("The latest Q over its limit.", ()),
+    "drift": ("The running mean of a disturbance, in SDs of one reading's estimate.", ("disturbance",)),
     "mode": ("1 for the line's present mode.", ("mode",)),
     "alarm": ("1 while the alarm is raised.", ("alarm", "target")),
     "model_info": ("The model that measures each product.", ("product", "model")),
@@ -81,6 +82,8 @@ def _condition(line: LineSnapshot, now: float) -> Iterator[Sample]:
     products = line.instrument.products.values()
     yield from (("mode", (mode,), mode == line.state.mode) for mode in get_args(Mode))
     yield from (("model_info", (product.name or "", product.model.id), 1) for product in products)
+    if line.product and (drift := line.drift.get(line.product.model.id)):
+        yield from (("drift", (name,), size) for name, size in drift.sizes.items())
     specified = {name for product in products for name in product.config.specification}
     raised = line.alarms(now)
     yield from (("alarm", (alarm, ""), alarm in raised) for alarm in ALARMS)

@@ -39,7 +39,7 @@ def judge_reading(
             verdict,
             quality="uncertain",
             reasons=tuple(dict.fromkeys(verdict.reasons + reasons)),
-            detail="; ".join(details),
+            detail="; ".join(filter(None, (verdict.detail, *details))),
         )
 
     if assessment.product_name != state.judged_as and shows_product(verdict):
@@ -132,5 +132,6 @@ def _result(assessment: Assessment, verdict: Verdict, *, uid: str, alarms: tuple
         alarms=alarms,
         seq=spectrum.seq,
         bands=verdict.bands,
+        cause=verdict.cause,
         detail=verdict.detail,
     )

@@ -11,7 +11,7 @@ from milkwatch_edge.formats.times import format_time
 from milkwatch_edge.model.verdict import Band, Quality
 
 # These are left out of the JSON when they are unset.
-OPTIONAL = ("classes", "product", "raw_values", "alarms", "seq", "bands", "detail")
+OPTIONAL = ("classes", "product", "raw_values", "alarms", "seq", "bands", "cause", "detail")
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Result(NamedTuple):
     alarms: tuple[str, ...] = ()
     seq: int | None = None
     bands: tuple[Band, ...] = ()
+    cause: str | None = None
     detail: str | None = None
 
     @property

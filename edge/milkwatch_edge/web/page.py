@@ -12,6 +12,7 @@ import jinja2
 from milkwatch_edge.correction.control_chart import MEANINGS
 from milkwatch_edge.lines.snapshot import Snapshot
 from milkwatch_edge.model.card import Target
+from milkwatch_edge.model.causes import CAUSES, RETRAIN
 from milkwatch_edge.store.history import read_results
 from milkwatch_edge.web import charts
 
@@ -85,3 +86,4 @@ TEMPLATES = jinja2.Environment(
 )
 TEMPLATES.filters |= {"amount": amount, "clock": clock, "since": since, "titled": charts.titled}
 TEMPLATES.globals |= {"ALARMS": ALARMS, "MEANINGS": MEANINGS, "NONE": NONE, "STYLE": STYLE, "charts": charts}
+TEMPLATES.globals |= {"CAUSES": CAUSES, "RETRAIN": RETRAIN}

@@ -110,7 +110,7 @@ def test_the_report_gives_each_disturbance_and_the_limit_of_detection(trained):
     html = training_report(calibration, model.card, LAB).decode()
     (melamine,) = (kind for kind in model.card.disturbances.kinds if kind.contaminant)
     assert melamine.sd == pytest.approx(model.run(NEW.values)["disturbances"][:, -1].std(), rel=0.4)
-    for words in ("Shift of 0.37 cm-1", "Gain of 2%", "melamine", f"{3.3 * melamine.sd:.2g}"):
+    for words in ("Shift of 0.12 cm-1", "Gain of 2%", "melamine", f"{3.3 * melamine.sd:.2g}"):
         assert words in html
 
 

@@ -4,11 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from milkwatch.data.dataset import Dataset
+from milkwatch.data.dataset import Dataset, codes
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.axis import runs, spacing
-
-PAIRED_ROWS = 400
 
 
 def slope(x: Floats, axis: Floats) -> Floats:
@@ -34,24 +32,20 @@ def changes(x: Floats, axis: Floats) -> dict[str, Floats]:
 def usual_sizes(axis: Floats) -> dict[str, float]:
     """The size of each of `changes` that a sound instrument shows as it warms and ages.
 
-    The shift is a tenth of a channel, which is a detector array's thermal drift. Where channels are few and far apart,
-    as in a filter instrument, it is 0.04% of the axis.
+    The shift is a thirtieth of a channel, which is a detector array's thermal drift. Where channels are few and far apart,
+    as in a filter instrument, it is that of an axis of 250.
     """
     step = min(float(np.median(spacing(axis))), float(np.ptp(axis)) / 250)
-    return {"shift": step / 10, "blur": step**2 / 10, "gain": 0.02, "baseline": 0.002}
+    return {"shift": step / 30, "blur": step**2 / 10, "gain": 0.02, "baseline": 0.002}
 
 
 def with_shifts(data: Dataset, size: float) -> Dataset:
-    """The data with its rows shifted along the axis, each way in turn, so that a fit learns to ignore a shift.
+    """The data with its samples shifted along the axis by `size`, each way in turn.
 
-    Up to PAIRED_ROWS of them get a replicate that is shifted the other way. In a larger set, the rest cancel by chance.
+    A search then meets a shift as it meets any other interference, and learns to ignore it.
     """
     if not size:
         return data
-    rows = np.arange(len(data))
-    paired = rows[:: len(data) // PAIRED_ROWS + 1]
-    signs = (-1.0) ** rows
-    shifted = data.take(np.concatenate([rows, paired]))
-    change = slope(shifted.x, data.axis)
-    change *= size * np.concatenate([signs, -signs[paired]])[:, None]
-    return replace(shifted, x=np.add(change, shifted.x, out=change))
+    change = slope(data.x, data.axis)
+    change *= size * (-1.0) ** codes(data.samples)[:, None]
+    return replace(data, x=np.add(change, data.x, out=change))

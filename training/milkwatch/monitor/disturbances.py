@@ -23,13 +23,14 @@ from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.card import Disturbance
 
 ROWS = 300  # clean ones, and as many disturbed
-DISTURB_EVERY = (
-    4  # clean rows. A disturbed copy gives its row away, so only the others' held-out errors count.
-)
+# One clean row in this many is disturbed. Its copy gives it away, so only the others' held-out errors count.
+DISTURB_EVERY = 4
 WAVES = 24  # cosines in a field along the axis; the k-th has 1/k of the amplitude
 ERROR_WIDTHS = 8.0  # simulated disturbances move the keenest target by this many half-widths
 NAMED_SIZE = 5.0  # those that are estimated by name are simulated at this many times their usual size
-ERROR_SDS = 4.5  # an estimated error flags a reading beyond this many SDs, and beyond twice its half-width
+ERROR_SDS = (
+    4.5  # an estimated error flags a reading beyond this many SDs, and beyond ERROR_WIDTHS / 2 half-widths
+)
 LEVEL_SDS = 3.0  # the same for an estimated gain or dilution, which rich and thin milk resemble
 CONTAMINANT_SDS = 4.0
 LEAST_GAIN = 0.1  # a smaller change of the signal is no fault in itself
@@ -64,7 +65,7 @@ class ErrorEstimates:
             factor = ERROR_WIDTHS / max(np.sqrt(np.mean((errors / widths) ** 2, axis=0)).max(), 1e-2)
             fits.append(_regress(clean, factor * disturbance, factor * errors))
         matrices, held_out = zip(*fits, strict=True)
-        sds = np.sqrt(np.mean(np.hstack(held_out) ** 2, axis=0))
+        sds = np.sqrt(np.mean(np.hstack(held_out) ** 2, axis=0)).clip(1e-12)
         estimate = _centred(np.hstack(matrices), clean)
         return cls(estimate, sds, np.tile(widths, len(fits)), len(widths))
 
@@ -78,7 +79,7 @@ class ErrorEstimates:
         to_targets = np.tile(np.eye(self.targets), (len(self.sds) // self.targets, 1))
         noise = np.maximum(self.sds**2 - self.widths**2, 0)
         squares = xp.maximum(errors * errors - xp.asarray(noise), xp.asarray(0.0))
-        limits = np.maximum(ERROR_SDS * self.sds, 2 * self.widths)
+        limits = np.maximum(ERROR_SDS * self.sds, ERROR_WIDTHS / 2 * self.widths)
         return errors, product(squares, to_targets), errors / xp.asarray(limits)
 
 
