@@ -32,8 +32,8 @@ def changes(x: Floats, axis: Floats) -> dict[str, Floats]:
 def usual_sizes(axis: Floats) -> dict[str, float]:
     """The size of each of `changes` that a sound instrument shows as it warms and ages.
 
-    The shift is a thirtieth of a channel, which is a detector array's thermal drift. Where channels are few and far apart,
-    as in a filter instrument, it is that of an axis of 250.
+    The shift is a thirtieth of a channel, which is a detector array's thermal drift. Where channels are few and far
+    apart, as in a filter instrument, the axis counts as having 250.
     """
     step = min(float(np.median(spacing(axis))), float(np.ptp(axis)) / 250)
     return {"shift": step / 30, "blur": step**2 / 10, "gain": 0.02, "baseline": 0.002}

@@ -28,9 +28,7 @@ DISTURB_EVERY = 4
 WAVES = 24  # cosines in a field along the axis; the k-th has 1/k of the amplitude
 ERROR_WIDTHS = 8.0  # simulated disturbances move the keenest target by this many half-widths
 NAMED_SIZE = 5.0  # those that are estimated by name are simulated at this many times their usual size
-ERROR_SDS = (
-    4.5  # an estimated error flags a reading beyond this many SDs, and beyond ERROR_WIDTHS / 2 half-widths
-)
+ERROR_SDS = 4.5  # an estimated error flags a reading beyond this many SDs, and beyond what was simulated
 LEVEL_SDS = 3.0  # the same for an estimated gain or dilution, which rich and thin milk resemble
 CONTAMINANT_SDS = 4.0
 LEAST_GAIN = 0.1  # a smaller change of the signal is no fault in itself
@@ -79,7 +77,7 @@ class ErrorEstimates:
         to_targets = np.tile(np.eye(self.targets), (len(self.sds) // self.targets, 1))
         noise = np.maximum(self.sds**2 - self.widths**2, 0)
         squares = xp.maximum(errors * errors - xp.asarray(noise), xp.asarray(0.0))
-        limits = np.maximum(ERROR_SDS * self.sds, ERROR_WIDTHS / 2 * self.widths)
+        limits = np.maximum(ERROR_SDS * self.sds, ERROR_WIDTHS * self.widths)
         return errors, product(squares, to_targets), errors / xp.asarray(limits)
 
 
