@@ -33,7 +33,11 @@ def test_a_model_of_format_1_gives_what_it_gave():
 
 @pytest.mark.parametrize(
     ("dump", "files", "correction"),
-    [("store-1.sql", [], 0.0297), ("store-2/milkwatch.sql", ["store-2/spectra"], 0.0310)],
+    [
+        ("store-1.sql", [], 0.0297),
+        ("store-2/milkwatch.sql", ["store-2/spectra"], 0.0310),
+        ("store-3/milkwatch.sql", ["store-3/spectra"], 0.0310),
+    ],
 )
 def test_a_store_keeps_its_outbox_state_feedback_and_history(tmp_path, capsys, dump, files, correction):
     with closing(sqlite3.connect(tmp_path / FILE)) as db:

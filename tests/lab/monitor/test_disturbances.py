@@ -142,5 +142,5 @@ def test_a_model_trained_to_ignore_a_shift_does():
             model.run(warped(NEW.values, AXIS, 0.1))["values"] - model.run(NEW.values)["values"]
         ).mean()
 
-    assert moved("auto") < moved(0) / 3
+    assert moved(0.1 * abs(AXIS[1] - AXIS[0])) < moved(0) / 3
     assert (Recipe().shift_size(AXIS), QUICK.shift_size(AXIS)) == (usual_sizes(AXIS)["shift"], 0)
