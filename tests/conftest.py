@@ -9,6 +9,7 @@ import milkwatch_edge  # noqa: F401  (turns onnxruntime's telemetry off before a
 from tests.rig.broker import Mosquitto
 from tests.rig.client import Collector
 from tests.rig.daemon import Daemon
+from tests.rig.tiny_model import write_model
 from tests.rig.tools import absent, need
 
 
@@ -62,3 +63,14 @@ def make_daemon(tmp_path, request):
         return daemon
 
     return make
+
+
+@pytest.fixture(scope="session")
+def model_file(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("model") / "tiny.onnx")
+
+
+@pytest.fixture
+def daemon(make_daemon, mosquitto, model_file):
+    """Running and subscribed."""
+    return make_daemon(mosquitto.url, model_file).start()

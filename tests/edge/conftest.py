@@ -16,19 +16,8 @@ from tests.rig.tiny_model import write_model
 
 
 @pytest.fixture(scope="session")
-def model_file(tmp_path_factory):
-    return write_model(tmp_path_factory.mktemp("model") / "tiny.onnx")
-
-
-@pytest.fixture(scope="session")
 def model(model_file):
     return Model.load(model_file)
-
-
-@pytest.fixture
-def daemon(make_daemon, mosquitto, model_file):
-    """Running and subscribed."""
-    return make_daemon(mosquitto.url, model_file).start()
 
 
 @pytest.fixture
