@@ -62,8 +62,10 @@ class MqttInput(Input):
 
     def reconfigure(self) -> None:
         plant = self._context.plant
+        for name in set(self._store.get("instruments") or ()) - plant.instruments.keys():
+            self._store.delete(_queued_key(name))  # even if it was removed while the daemon was stopped
+        self._store.put("instruments", list(plant.instruments), can_wait=True)
         for name in self._instruments - plant.instruments.keys():
-            self._store.delete(_queued_key(name))
             self._qos_0.remove(name)
         for name in plant.instruments.keys() - self._instruments:
             self._qos_0.labels(name)
