@@ -63,7 +63,7 @@ def test_the_example_step_works():
 
 
 @examples(lambda page: blocks(page, "toml"))
-def test_a_toml_example_is_part_of_a_config_or_a_recipe(example):
+def test_a_toml_example_is_part_of_a_config_or_a_recipe(example, tmp_path):
     table = tomllib.loads(example)
     if table.keys() <= Config.model_fields.keys():
         least = tomllib.loads(*blocks(README, "toml"))
@@ -73,7 +73,9 @@ def test_a_toml_example_is_part_of_a_config_or_a_recipe(example):
     elif table.keys() <= {"steps", "regressor"}:
         Recipe.model_validate({"search": {"name": "fixed", "pipelines": [{"regressor": "ridge"} | table]}})
     else:
-        Recipe.model_validate(table)
+        for name in table.get("monitor", {}).get("signatures", {}).values():
+            (tmp_path / name).write_text("".join(f"{1000 + number},0.{number}\n" for number in range(20)))
+        Recipe.model_validate(table, context=tmp_path)
 
 
 @pytest.mark.parametrize(
