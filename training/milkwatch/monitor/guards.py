@@ -148,8 +148,17 @@ def with_guards(outputs: Mapping[str, Array], ratios: list[Array], q_limit: floa
     """The outputs with the guards' `ratios`, and their penalty in Q. It belongs to no band, so all share it evenly."""
     if not ratios:
         return dict(outputs)
-    xp = namespace(ratios[0])
-    joined = xp.concat(ratios, axis=1)
-    penalty = xp.sum(q_penalty(joined), axis=1, keepdims=True)
+    joined = namespace(ratios[0]).concat(ratios, axis=1)
+    return {**_penalised(outputs, joined, q_limit), GUARDS: joined}
+
+
+def without_guards(outputs: Mapping[str, Array], q_limit: float) -> dict[str, Array]:
+    """The outputs with the penalty of their guards, if they have any, taken out of Q again."""
+    return _penalised(outputs, outputs[GUARDS], -q_limit) if GUARDS in outputs else dict(outputs)
+
+
+def _penalised(outputs: Mapping[str, Array], ratios: Array, q_limit: float) -> dict[str, Array]:
+    xp = namespace(ratios)
+    penalty = xp.sum(q_penalty(ratios), axis=1, keepdims=True)
     q_bands = outputs["q_bands"] + penalty * (q_limit / outputs["q_bands"].shape[1])
-    return {**outputs, "q": xp.sum(q_bands, axis=1), "q_bands": q_bands, GUARDS: joined}
+    return {**outputs, "q": xp.sum(q_bands, axis=1), "q_bands": q_bands}

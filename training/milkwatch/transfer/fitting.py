@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from milkwatch.monitor.guards import GUARDS, with_guards
+from milkwatch.monitor.guards import GUARDS, with_guards, without_guards
 from milkwatch.monitor.intervals import COVERAGE, Intervals, distance
 from milkwatch.monitor.limits import limit
 from milkwatch.numerics.affine import Affine
@@ -30,7 +30,7 @@ class Transfer:
 
     `predicting` may smooth away noise. `watching` never smooths, and feeds the monitor and every other output.
     `limits` is [T², Q]. The half-width combines the parent's, times `width_factors`, with the transfer's `intervals`.
-    The parent's guards also check the predicting map, with limits that are `guard_factors` times as wide.
+    The parent's guards check the predicting map alone, with limits that are `guard_factors` times as wide.
     `before` and `after` [scans, predictions] are the secondary's predictions minus the primary's, the latter held out.
     """
 
@@ -39,6 +39,7 @@ class Transfer:
     watching: Affine
     predicting_settings: list[Setting]
     watching_setting: Setting
+    parent_q_limit: float
     limits: Floats
     guard_factors: Floats
     width_factors: Floats
@@ -53,7 +54,9 @@ class Transfer:
         outputs = {name: (predicted if name in PREDICTIONS else watched)[name] for name in watched}
         if self.guard_factors.size:
             ratios = predicted[GUARDS] / xp.asarray(self.guard_factors)
-            outputs = with_guards(outputs, [ratios], float(self.limits[1]))
+            outputs = with_guards(
+                without_guards(outputs, self.parent_q_limit), [ratios], float(self.limits[1])
+            )
         if self.width_factors.size:
             inherited = (watched["high"] - watched["low"]) * xp.asarray(self.width_factors / 2)
             added = self.intervals.half_widths(distance(outputs, self.limits))
@@ -70,7 +73,7 @@ def fit(model: ParentModel, pairs: Pairs, onto: Affine) -> Transfer:
     candidates = settings(model.axis.size)
     unsmoothed = [setting for setting in candidates if not setting.smoothing]
     watching = unsmoothed[int(np.argmin(np.log(scorer.misfits(unsmoothed)).mean(axis=1)))]
-    held_out = model.run(scorer.mapped([watching]))
+    held_out = without_guards(model.run_with_guards(scorer.mapped([watching])), model.card.limits.q)
 
     samples = pairs.secondary.samples
     errors = scorer.errors(candidates)
@@ -90,6 +93,7 @@ def fit(model: ParentModel, pairs: Pairs, onto: Affine) -> Transfer:
         watching=onto.then(standardiser.affine([watching])),
         predicting_settings=predicting,
         watching_setting=watching,
+        parent_q_limit=model.card.limits.q,
         limits=limits,
         guard_factors=_guard_factors(model, scorer.mapped(predicting), len(pairs.names)),
         width_factors=_width_factors(model, scorer.reference, held_out) if targets else np.empty(0),
