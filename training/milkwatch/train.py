@@ -36,7 +36,12 @@ def train(
     Rows with the same text in the column `group` are held out together.
     """
     data, held_out_by = dataset(spectra, targets, group, classify)
-    calibration = calibrate(data, recipe or Recipe(), progress)
+    recipe = recipe or Recipe()
+    for substance, signature in recipe.monitor.signatures.items():
+        signature.check_units(
+            spectra.unit or recipe.units.axis, spectra.signal or recipe.units.signal, substance
+        )
+    calibration = calibrate(data, recipe, progress)
     if progress:
         progress("Compiling and checking", 0, 1)
     labels = Labels(

@@ -100,6 +100,11 @@ class Disturbance(Record):
     sd: Positive
     limit: Positive | None = None
 
+    @property
+    def is_added(self) -> bool:
+        """Whether it is a substance, of which there cannot be less than none."""
+        return self.contaminant or self.name == "diluent"
+
     @model_validator(mode="after")
     def _is_known(self) -> Self:
         if not (self.contaminant or self.name in ("shift", "blur", "gain", "baseline", "tilt", "diluent")):

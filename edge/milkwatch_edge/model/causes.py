@@ -32,7 +32,7 @@ CAUSES = {
         "Check the lamp, and take a new white reference.",
     ),
     "baseline": ("baseline {size} of the signal {level}", "Clean the cell, and take a new dark reference."),
-    "diluent": ("diluted by about {sign}{size}", "Check the milk for water, and the line for rinse water."),
+    "diluent": ("diluted by about {size}", "Check the milk for water, and the line for rinse water."),
     "contaminant": ("{name} of about {size}", "Hold the milk, and send a sample to the lab."),
     "spike": ("spike at {position}", "If it repeats, check the detector and its cable."),
     "noise": ("noisy spectrum", "Check the lamp and the detector, and the flow for bubbles."),
@@ -76,13 +76,27 @@ def describe(card: Card, kind: Disturbance, size: float) -> Cause:
 
 
 def likeliest_cause(card: Card, sizes: Floats, matches: Floats, residuals: Floats) -> Cause:
-    """From a flagged spectrum's row of the outputs `disturbances`, `matches` and `residuals`."""
+    """From a flagged spectrum's row of the outputs `disturbances`, `matches` and `residuals`.
+
+    The words go on to any other contaminant that is beyond its limit, since a larger fault must not hide one.
+    """
+    assert card.disturbances
+    cause = _best_explanation(card, sizes, matches, residuals)
+    others = [
+        f"perhaps also {found.words}"
+        for kind, size in zip(card.disturbances.kinds, sizes.tolist(), strict=True)
+        if kind.contaminant
+        and kind.limit
+        and size > kind.limit
+        and (found := describe(card, kind, size)) != cause
+    ]
+    return Cause(cause.name, "; ".join([cause.words, *others]))
+
+
+def _best_explanation(card: Card, sizes: Floats, matches: Floats, residuals: Floats) -> Cause:
     assert card.disturbances
     kinds = card.disturbances.kinds
-    # There cannot be less than none of a contaminant.
-    scores = np.where([kind.contaminant for kind in kinds], sizes, np.abs(sizes)) / [
-        kind.sd for kind in kinds
-    ]
+    scores = np.where([kind.is_added for kind in kinds], sizes, np.abs(sizes)) / [kind.sd for kind in kinds]
     total = float(residuals @ residuals)
     explains = matches**2 > EXPLAINED * total
     peak, is_spike = _sharpest(residuals)

@@ -33,15 +33,15 @@ class Drift(NamedTuple):
         return dict(zip(self.names, self.means, strict=False))
 
     def after(self, verdict: Verdict) -> Self:
+        """A flagged reading's errors do not count: those of rinse water say nothing of the milk that follows."""
+        estimates = (*verdict.disturbances, *(() if verdict.cause else verdict.errors))
         means = []
-        for estimate, sd, mean in zip(
-            (*verdict.disturbances, *verdict.errors), self.sds, self.means, strict=True
-        ):
+        for estimate, sd, mean in zip(estimates, self.sds, self.means, strict=False):
             size = estimate / sd
             if abs(size) > LARGEST:
                 size = math.copysign(LARGEST, size)
             means.append(mean + (size - mean) / READINGS)
-        return type(self)(self.names, self.sds, tuple(means))
+        return type(self)(self.names, self.sds, (*means, *self.means[len(means) :]))
 
     def widened(self, verdict: Verdict) -> Verdict:
         """The verdict with intervals that allow for each mean error, where its own estimate is smaller."""

@@ -62,6 +62,7 @@ def test_a_mean_error_widens_the_interval_of_a_reading_that_hides_it():
     hiding = Verdict("good", intervals=intervals, disturbances=[0], errors=[0] * 8)
     showing = replace(hiding, errors=[0, 0, 0, 0.17**0.5, 0, 0, 0, 0])
     assert drift.widened(hiding) == hiding
+    assert drift.after(replace(showing, cause="gain")) == drift
     for _ in range(500):
         drift = drift.after(showing)
     assert drift.widened(showing) == showing

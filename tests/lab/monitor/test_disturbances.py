@@ -134,6 +134,33 @@ def test_a_faulty_signature_is_named(tmp_path, entry, message):
         read_recipe(tmp_path / "recipe.toml")
 
 
+def test_added_water_does_not_hide_a_contaminant(trained):
+    verdicts = trained[0].assess(0.8 * NEW.values + 0.005 * MELAMINE)
+    assert np.mean(["melamine" in (verdict.detail or "") for verdict in verdicts]) >= 0.9
+
+
+def test_less_than_none_of_a_contaminant_trips_no_limit(trained):
+    sizes = trained[1].sizes
+    less, more = (sizes.ratios(sizes.estimate(NEW.values + each * MELAMINE))[:, -1] for each in (-0.01, 0.01))
+    assert (less == 0).all()
+    assert (more > 1).all()
+
+
+@pytest.mark.parametrize(
+    ("signature", "exclude", "message"),
+    [
+        ({"signal": "transmittance"}, [], "it is in transmittance, and the spectra are in absorbance"),
+        ({"unit": "nm"}, [], "it is in nm, and the spectra are in cm-1"),
+        ({}, [[1400, 1530]], "next to zero on the channels that the model uses"),
+    ],
+)
+def test_a_signature_that_could_screen_for_nothing_is_refused(signature, exclude, message):
+    signatures = {"melamine": {"axis": AXIS.tolist(), "values": MELAMINE.tolist(), **signature}}
+    recipe = Recipe(folds=3, search=QUICK.search, exclude=exclude, monitor={"signatures": signatures})
+    with pytest.raises(InputError, match=message):
+        train(LAB, TARGETS, name="milk", recipe=recipe)
+
+
 def test_a_model_trained_to_ignore_a_shift_does():
     def moved(ignore_shift):
         recipe = with_options(QUICK, {"ignore_shift": ignore_shift})

@@ -91,6 +91,8 @@ def test_errors_intervals_and_limits_are_right_for_the_new_instrument(
     assert np.mean((outputs["low"] < y) & (y < outputs["high"])) > 0.93
     assert (np.median(outputs["high"] - outputs["values"], axis=0) < 4 * errors).all()
     assert flagged(model, new) < 0.06
+    sds = [kind.sd for kind in model.card.disturbances.kinds]
+    assert outputs["disturbances"].std(axis=0) == pytest.approx(sds, rel=0.5)
     assert model.card.axis.values == tuple(new.axis)
 
 

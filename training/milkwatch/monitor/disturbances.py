@@ -15,6 +15,7 @@ from scipy.special import ndtri
 from milkwatch.data.dataset import Dataset
 from milkwatch.data.disturbances import changes, usual_sizes
 from milkwatch.monitor.limits import Subspace
+from milkwatch.monitor.signatures import DILUENT
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, product
 from milkwatch.numerics.gram import Principal, RidgePath
@@ -32,7 +33,6 @@ ERROR_SDS = 4.5  # an estimated error flags a reading beyond this many SDs, and 
 LEVEL_SDS = 3.0  # the same for an estimated gain or dilution, which rich and thin milk resemble
 CONTAMINANT_SDS = 4.0
 LEAST_GAIN = 0.1  # a smaller change of the signal is no fault in itself
-DILUENT = "diluent"
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +127,10 @@ class SizeEstimates:
 
     def ratios(self, sizes: Array) -> Array:
         """[N, kinds with a limit]: beyond ±1 where a size flags the reading."""
+        xp = namespace(sizes)
+        sizes = xp.maximum(
+            sizes, xp.asarray(np.array([0 if kind.is_added else -np.inf for kind in self.kinds]))
+        )
         limits = np.array([kind.limit or np.inf for kind in self.kinds])
         return product(sizes, np.diag(1 / limits)[:, np.isfinite(limits)])
 

@@ -3,29 +3,24 @@
 It watches the raw spectrum, so a loss of signal that a normalised model cannot see still shows.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import Field
 from scipy.special import chdtri, ndtri, stdtrit
 
 from milkwatch.data.dataset import Dataset
 from milkwatch.data.folds import folds
-from milkwatch.io import read_spectra
+from milkwatch.monitor.signatures import Signature, SubstanceName
 from milkwatch.numerics.affine import Affine
 from milkwatch.numerics.arrays import Array, namespace, product
 from milkwatch.numerics.gram import Principal, nearest_orthonormal
 from milkwatch.regressors.linear import pls
 from milkwatch.section import Section
 from milkwatch_edge.arrays import Floats, Mask
-from milkwatch_edge.axis import AxisError, alignment, runs
-from milkwatch_edge.errors import InputError
-from milkwatch_edge.model.card import Name
-from milkwatch_edge.model.causes import CAUSES
+from milkwatch_edge.axis import runs
 
 BANDS = 16
 FITTED_ROWS = 1000
@@ -111,44 +106,13 @@ class Monitor:
     limits: Floats
 
 
-def _unreserved(name: str) -> str:
-    if name != "diluent" and name in CAUSES:
-        raise ValueError("the monitor has a cause of this name; give the substance another")
-    return name
-
-
-class Signature(Section):
-    """A known substance's spectrum. A recipe may name a file in its place, and then gets the mean of its spectra."""
-
-    axis: tuple[float, ...]
-    values: tuple[float, ...]
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _read(cls, given: Any, validate: Callable[[Any], Self], info: ValidationInfo) -> Self:
-        if isinstance(given, str | Path):
-            spectra = read_spectra([Path(info.context or "", given)])
-            given = {"axis": spectra.axis.tolist(), "values": spectra.values.mean(axis=0).tolist()}
-        return validate(given)
-
-    def on(self, axis: Floats, name: str) -> Floats:
-        """Its values on the model's axis."""
-        try:
-            values = alignment(self.axis, axis)(np.array(self.values))
-        except AxisError as error:
-            raise InputError(f"monitor.signatures.{name}: {error}") from None
-        if name != "diluent" and not values.any():
-            raise InputError(f"monitor.signatures.{name}: it is zero wherever the model looks")
-        return values
-
-
 class Monitoring(Section):
     """The monitor's settings. `confidence` is the share of good new spectra that pass each of the two limits."""
 
     kind: Literal["pca", "pls"] = "pca"
     components: int | None = Field(default=None, ge=1)
     confidence: float = Field(default=0.99, ge=0.5, lt=1)
-    signatures: dict[Annotated[Name, AfterValidator(_unreserved)], Signature] = Field(default_factory=dict)
+    signatures: dict[SubstanceName, Signature] = Field(default_factory=dict)
 
     def fit(self, data: Dataset, splits: list[Mask]) -> Monitor:
         """Fit the monitor, and set its limits from the statistics of the rows that `splits` hold out."""

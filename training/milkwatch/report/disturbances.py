@@ -41,7 +41,10 @@ def disturbance_tables(calibration: Calibration, card: Card, typical: Floats) ->
         *(with_unit(target.name, target.unit) for target in card.targets),
         "Flagged from",
     ]
-    note = "Each target's column has how far it moves. Below the size that is flagged, the interval widens instead."
+    note = (
+        "Each target's column has how far it moves. Below the size that is flagged, the interval widens by what the "
+        "spectrum shows of that. A small gain can look just like other milk, and then it shows nothing."
+    )
     yield Table("Simulated disturbances of the instrument", header, rows, note=note)
 
     screened = [kind for kind in calibration.sizes.kinds if kind.limit]

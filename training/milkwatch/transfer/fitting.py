@@ -16,6 +16,7 @@ from milkwatch.transfer.scoring import PREDICTIONS, Outputs, ParentModel, Settin
 from milkwatch.transfer.standardisation import Filters, Setting, settings
 from milkwatch_edge.arrays import Floats, Indices
 from milkwatch_edge.errors import InputError
+from milkwatch_edge.model.card import Disturbances
 from milkwatch_edge.model.runner import Model
 from milkwatch_edge.model.verdict import LARGEST
 
@@ -31,6 +32,7 @@ class Transfer:
     `predicting` may smooth away noise. `watching` never smooths, and feeds the monitor and every other output.
     `limits` is [T², Q]. The half-width combines the parent's, times `width_factors`, with the transfer's `intervals`.
     The parent's guards check the predicting map alone, with limits that are `guard_factors` times as wide.
+    `disturbances` is the card's, with those limits, and SDs that allow for the watching map.
     `before` and `after` [scans, predictions] are the secondary's predictions minus the primary's, the latter held out.
     """
 
@@ -42,6 +44,7 @@ class Transfer:
     parent_q_limit: float
     limits: Floats
     guard_factors: Floats
+    disturbances: Disturbances | None
     width_factors: Floats
     intervals: Intervals
     before: Floats
@@ -87,6 +90,7 @@ def fit(model: ParentModel, pairs: Pairs, onto: Affine) -> Transfer:
     standardiser = scorer.standardiser()
     limits = _limits(model, scorer.reference, held_out, len(pairs.names))
     targets = len(model.card.targets)
+    guard_factors = _guard_factors(model, scorer.mapped(predicting), len(pairs.names))
     return Transfer(
         pairs=pairs,
         predicting=onto.then(standardiser.affine(predicting)),
@@ -95,7 +99,8 @@ def fit(model: ParentModel, pairs: Pairs, onto: Affine) -> Transfer:
         watching_setting=watching,
         parent_q_limit=model.card.limits.q,
         limits=limits,
-        guard_factors=_guard_factors(model, scorer.mapped(predicting), len(pairs.names)),
+        guard_factors=guard_factors,
+        disturbances=_disturbances(model, pairs, scorer.reference, held_out, guard_factors),
         width_factors=_width_factors(model, scorer.reference, held_out) if targets else np.empty(0),
         intervals=_intervals(after[:, :targets], distance(held_out, limits), len(pairs.names)),
         before=predictions(model.run(scorer.x)) - scorer.wanted[samples],
@@ -163,6 +168,26 @@ def _guard_factors(model: ParentModel, mapped: Floats, samples: int) -> Floats:
     """How much to widen each guard's limit, at least 1, for held-out scans [scans, p] after the predicting map."""
     ratios = model.run_with_guards(mapped).get(GUARDS, mapped[:, :0])
     return np.sqrt([max(1, limit(column**2, samples, model.card.limits.confidence)) for column in ratios.T])
+
+
+def _disturbances(
+    model: Model, pairs: Pairs, reference: Outputs, held_out: Outputs, guard_factors: Floats
+) -> Disturbances | None:
+    """The parent's, for the new instrument. The first guards are those of the kinds that have a limit."""
+    if not (old := model.card.disturbances):
+        return None
+
+    def sds(output: str, own: Sequence[float]) -> list[float]:
+        added = held_out[output] - pairs.primary.means(reference[output])[pairs.secondary.samples]
+        return list(map(float, np.sqrt(np.square(own) + np.mean(added**2, axis=0))))
+
+    factors = iter(guard_factors.tolist())
+    kinds = tuple(
+        kind.model_copy(update={"sd": sd, "limit": kind.limit and kind.limit * next(factors)})
+        for kind, sd in zip(old.kinds, sds("disturbances", [kind.sd for kind in old.kinds]), strict=True)
+    )
+    error_sds = tuple(sds("errors", old.error_sds)) if old.error_sds else ()
+    return Disturbances(kinds=kinds, error_sds=error_sds, axis=old.axis)
 
 
 def _width_factors(model: Model, reference: Outputs, held_out: Outputs) -> Floats:

@@ -165,6 +165,7 @@ def _card(parent: Model, transfer: Transfer, secondary: Spectra, name: str, prob
         "axis": Axis(values=tuple(secondary.axis), unit=secondary.unit, signal=secondary.signal),
         "targets": tuple(targets),
         "limits": old.limits.model_copy(update={"t2": t2, "q": q}),
+        "disturbances": transfer.disturbances,
         "training": old.training.model_copy(update=training),
         "probe": probe,
         "transfer": _record(parent, transfer).model_dump(mode="json"),
