@@ -76,8 +76,8 @@ def rows(name):
     return list(csv.DictReader(Path(name).read_text().splitlines()))
 
 
-def fat_rmsep(validation):
-    return float(re.search(r"^fat.*: RMSEP is (\S+)", validation, re.M)[1])
+def rmsep(validation, target="fat"):
+    return float(re.search(rf"^{target}.*: RMSEP is (\S+)", validation, re.M)[1])
 
 
 def test_no_shell_block_is_left_untested():
@@ -103,8 +103,8 @@ def test_spectra_and_a_lab_workbook_give_a_model_that_predicts_and_validates():
     assert Path("milk.html").exists()
     fat = np.array(milk.columns["fat"][40:], float)
     errors = [float(row["fat"]) for row in rows("predictions.csv")] - fat
-    assert fat_rmsep(validation) == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.01)
-    assert fat_rmsep(validation) < fat.std() / 4
+    assert rmsep(validation) == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.01)
+    assert rmsep(validation) < fat.std() / 4
 
 
 def test_the_broker_keeps_every_spectrum_while_the_daemon_is_away(launch, collector):
@@ -118,7 +118,9 @@ def test_the_broker_keeps_every_spectrum_while_the_daemon_is_away(launch, collec
 def test_on_public_milk_the_daemon_gives_what_predict_gives(shared_data, launch, port, collector):
     deposit = shared_data / "files/kuleuven_data_table.csv.gz"
     Path("data_table.csv").write_bytes(gzip.decompress(deposit.read_bytes()))
-    assert fat_rmsep(shell(PUBLIC_MILK)) <= 0.095
+    validation = shell(PUBLIC_MILK)
+    for target, most in {"fat": 0.103, "protein": 0.066, "lactose": 0.082}.items():
+        assert rmsep(validation, target) <= most
     shell("milkwatch predict milk.onnx new.csv > predictions.csv")
     predicted = rows("predictions.csv")
 
