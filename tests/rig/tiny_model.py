@@ -17,6 +17,10 @@ AXIS = np.linspace(1000.0, 1310.0, 32)
 T2_LIMIT = 9.0
 Q_LIMIT = 1e-4
 HALF_WIDTH = 0.1
+# Give this as `disturbances` for a model that has those outputs too. Its estimates are all zero.
+DISTURBANCES = card.Disturbances(
+    kinds=[card.Disturbance(name="shift", sd=1)], error_sds=[1] * 8, axis=AXIS.tolist()
+)
 _SCANS = itertools.count(1)
 
 
@@ -57,6 +61,11 @@ def write_model(path: Path, **card_changes) -> Path:
         ("q", "MatMul", "q_bands", "ones"),
     ]
     outputs = ["values", "low", "high", "t2", "q", "q_bands", "t2_bands"]
+    if "disturbances" in card_changes:
+        for name, columns in {"disturbances": 1, "matches": 1, "errors": 8, "residuals": AXIS.size}.items():
+            constants[f"to_{name}"] = np.zeros((2, columns))
+            steps.append((name, "MatMul", "values", f"to_{name}"))
+            outputs.append(name)
     graph = helper.make_graph(
         [helper.make_node(operator, inputs, [output]) for output, operator, *inputs in steps],
         name="tiny",

@@ -10,7 +10,7 @@ import yaml
 from tests.rig.manual import ROOT
 from tests.rig.processes import wait_until
 from tests.rig.prometheus import Prometheus
-from tests.rig.tiny_model import spectrum
+from tests.rig.tiny_model import DISTURBANCES, spectrum, write_model
 from tests.rig.tools import need
 
 CONFIG, GRAFANA = ROOT / "deploy/prometheus/prometheus.yml", ROOT / "deploy/grafana"
@@ -26,9 +26,10 @@ VARIABLES = {"$instrument": "line1", "$target": "(fat|protein)", "$__rate_interv
 
 
 @pytest.fixture
-def daemon(make_daemon, mosquitto, model_file):
+def daemon(make_daemon, mosquitto, tmp_path):
     """With everything on that adds a series."""
     settings = 'max_correction.protein = 0.3\nspecification.fat = [3, 5]\n[sparkplug]\ngroup = "dairy"'
+    model_file = write_model(tmp_path / "tiny.onnx", disturbances=DISTURBANCES)
     return make_daemon(mosquitto.url, model_file, instrument=settings).start()
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from milkwatch.simulate import simulate_milk
 from milkwatch.train import train
+from milkwatch_edge.cli import main
 from milkwatch_edge.model.card import Disturbance, Disturbances
 from milkwatch_edge.model.verdict import Verdict
 from milkwatch_edge.outputs.prometheus import line_metrics
@@ -67,3 +68,11 @@ def test_a_mean_error_widens_the_interval_of_a_reading_that_hides_it():
         drift = drift.after(showing)
     assert drift.widened(showing) == showing
     assert drift.widened(hiding).intervals == {"fat": (3.7, 4.3), "protein": pytest.approx((2.5, 3.5))}
+
+
+def test_check_asks_to_train_again_only_a_model_without_the_estimates(
+    make_daemon, trained_file, model_file, capsys
+):
+    for path, asks in ((trained_file, False), (model_file, True)):
+        assert main(["check", str(make_daemon("mqtt://127.0.0.1:1", path).config)]) == 0
+        assert ("train it again" in capsys.readouterr().out) == asks
