@@ -8,10 +8,12 @@ import pytest
 from milkwatch.simulate import simulate_milk
 from milkwatch.train import train
 from milkwatch_edge.cli import main
+from milkwatch_edge.lines.snapshot import Snapshot
 from milkwatch_edge.model.card import Disturbance, Disturbances
 from milkwatch_edge.model.verdict import Verdict
 from milkwatch_edge.outputs.prometheus import line_metrics
 from milkwatch_edge.readings.drift import Drift
+from milkwatch_edge.web.page import render
 from tests.rig.disturbances import warped
 from tests.rig.milk import QUICK
 
@@ -76,3 +78,12 @@ def test_check_asks_to_train_again_only_a_model_without_the_estimates(
     for path, asks in ((trained_file, False), (model_file, True)):
         assert main(["check", str(make_daemon("mqtt://127.0.0.1:1", path).config)]) == 0
         assert ("train it again" in capsys.readouterr().out) == asks
+
+
+def test_the_page_gives_the_cause_with_advice(make_bench, trained_file):
+    bench = make_bench(model=trained_file)
+    bench.send({"values": (0.7 * MILK.values[0]).tolist()})
+    bench.store.commit()
+    page = render(Snapshot(bench.lines.snapshots, bench.monotonic), "line1", bench.folder)
+    assert "added water or a shorter path. Check the milk for water" in page
+    assert "train it again" not in page
