@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.tiny_model import spectrum, write_model
+from tests.rig.tiny_model import AXIS, spectrum, write_model
 
 pytestmark = pytest.mark.packaging
 
@@ -99,6 +99,9 @@ def test_the_wheel_alone_runs_the_daemon_and_names_the_extra(
     assert collector.results(1)[0]["values"]["fat"] == pytest.approx(4.5)
 
     assert "self-test passed" in run(commands / "milkwatch", "inspect", "tiny.onnx")
+    lines = (AXIS.tolist(), spectrum(fat=4.5))
+    (tmp_path / "new.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    assert "good" in run(commands / "milkwatch", "predict", "tiny.onnx", "new.csv")
     for command in ("train", "demo"):
         options = ["milk.csv", "--target", "fat", "--out", "milk.onnx"] if command == "train" else []
         assert 'pip install ".[train]"' in run(commands / "milkwatch", command, *options, status=2)

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
-
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from milkwatch.columns import key
 from milkwatch.data.spectra import Location
@@ -20,6 +19,9 @@ from milkwatch.io.decimals import is_number
 from milkwatch.io.sources import check_size
 from milkwatch_edge.errors import InputError
 from milkwatch_edge.formats.text import NOT_TEXT, UNKNOWN_FORMAT, text_lines
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 HEAD_ROWS = 200  # the header must lie within these
 LEADING_CELLS = 64
@@ -157,6 +159,9 @@ def _rows(source: str, lines: Iterator[str], separator: str) -> Iterator[Row]:
 
 def _sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Grid]:
     """The sheet `wanted`; or, with none named, each visible one that holds anything."""
+    # Only a workbook needs the `train` extra.
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
     found = {}
     try:
         archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(ZIP) else None
