@@ -8,13 +8,13 @@ from milkwatch.calibration.fitting import Calibration
 from milkwatch.data.disturbances import changes, usual_sizes
 from milkwatch.report.page import Cell, Table
 from milkwatch.report.wording import with_unit
+from milkwatch.validation.profile import LOD_SDS
 from milkwatch_edge.arrays import Floats
 from milkwatch_edge.model.card import Card
 from milkwatch_edge.model.causes import size_text
 
 SPECTRA = 20
 MULTIPLES = 2.0 ** np.arange(-3, 6)  # of a disturbance's usual size
-DETECTION_SDS = 3.3  # ICH Q2
 
 
 def disturbance_tables(calibration: Calibration, card: Card, typical: Floats) -> Iterator[Table]:
@@ -51,11 +51,11 @@ def disturbance_tables(calibration: Calibration, card: Card, typical: Floats) ->
     limits = [
         [
             kind.name,
-            *(size_text(card, kind.name, size) for size in (DETECTION_SDS * kind.sd, kind.limit or 0)),
+            *(size_text(card, kind.name, size) for size in (LOD_SDS * kind.sd, kind.limit or 0)),
         ]
         for kind in screened
     ]
-    note = f"The limit of detection is {DETECTION_SDS} SDs of the estimate on held-out spectra."
+    note = f"The limit of detection is {LOD_SDS} SDs of the estimate on held-out spectra."
     yield Table(
         "Screened in every reading", ("What", "Limit of detection", "Flagged from"), limits, note=note
     )
